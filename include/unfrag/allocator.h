@@ -1,0 +1,147 @@
+#ifndef UNFRAG_ALLOCATOR_H_
+#define UNFRAG_ALLOCATOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "unfrag/options.h"
+#include "unfrag/telemetry.h"
+#include "unfrag/types.h"
+
+namespace unfrag {
+
+namespace internal {
+struct Engine;
+struct Access;
+}  // namespace internal
+
+struct AllocateOptions {
+  // A power of two up to 1 GiB. Every block is aligned to 512 bytes at least.
+  size_t alignment = 512;
+  PoolId pool = PoolId::kDefault;
+  // A label for summaries and snapshots. Copied.
+  const char* tag = nullptr;
+};
+
+// Why a pool's addresses and pages must stay, free or not.
+enum class Pin {
+  kAddresses,     // The host keeps addresses of free blocks. The pool may still sleep.
+  kRegistration,  // Its pages are registered with NCCL, a network card or another process.
+};
+
+// A stream-ordered allocator for one device. Every method is thread-safe, needs no current context
+// and leaves the caller's as it was. After any error, live blocks are intact and the next call
+// works. Error codes:
+//
+//   kResourceExhausted   out of memory or of address space; the message explains
+//   kInvalidArgument     a bad size, alignment, pointer, pool or option
+//   kFailedPrecondition  not now: during a capture, in a sleeping pool, in a forked child
+//   kUnavailable         no usable driver or device, or the driver has shut down
+//   kUnimplemented       the device lacks virtual memory management or another needed feature
+//   kInternal            a driver call failed; the message names it
+class Allocator {
+ public:
+  // Loads and starts the driver. Takes no device memory yet.
+  static absl::StatusOr<std::unique_ptr<Allocator>> Create(const Options& options = {});
+
+  // Waits for queued work and gives everything back, live blocks included.
+  ~Allocator();
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+
+  // --- Blocks ---
+
+  // Returns memory that work queued on `stream` from now on may use. Zero bytes give null.
+  absl::StatusOr<void*> Allocate(size_t bytes, Stream stream = nullptr,
+                                 const AllocateOptions& options = {});
+  // Frees after the work queued so far on the block's own stream. Null is ignored.
+  absl::Status Free(void* block);
+  // Frees in the order of `stream`, which the caller has ordered after the block's own stream.
+  absl::Status Free(void* block, Stream stream);
+  // Declares that `stream` uses the block too, until it is freed.
+  absl::Status RecordUse(void* block, Stream stream);
+
+  // For hosts with no stream to name. The block is ready for any stream at once.
+  absl::StatusOr<void*> AllocateSync(size_t bytes, const AllocateOptions& options = {});
+  // Like cudaFree, waits for the whole device: any capture under way must have been announced.
+  absl::Status FreeSync(void* block);
+
+  // --- Streams ---
+
+  // Promises to detach `stream` before destroying it and to announce its captures. In return, warm
+  // calls on it make no driver call. Attaching twice is harmless. A stream that is not attached
+  // costs an event for each free, and must outlive its blocks unless their frees name another.
+  absl::Status AttachStream(Stream stream);
+  // The stream's blocks stay live. Work queued on it after this needs RecordUse.
+  absl::Status DetachStream(Stream stream);
+
+  // --- Pools and graphs ---
+
+  // A pool has its own addresses, and shares chunks and the budget with the other pools.
+  absl::StatusOr<PoolId> CreatePool(const std::string& name = "");
+  // Ends allocation from the pool and drops its declared pins. Its memory returns once its blocks
+  // are freed and its graphs are destroyed.
+  absl::Status ReleasePool(PoolId pool);
+  // Pins nest. The default pool cannot be pinned.
+  absl::Status PinPool(PoolId pool, Pin reason);
+  absl::Status UnpinPool(PoolId pool, Pin reason);
+  // Makes a free range of a pinned pool live again, to restore a checkpoint.
+  absl::Status AllocateAt(void* address, size_t bytes, Stream stream, PoolId pool);
+
+  // Announces a capture: call before cudaStreamBeginCapture on the attached `stream`. Allocations
+  // on streams in that capture come from `pool`, unless they name another, and pin it for as long
+  // as the graph or an executable made from it lives.
+  absl::Status BeginCapture(Stream stream, PoolId pool);
+  // Call after cudaStreamEndCapture, whether it succeeded or not.
+  absl::Status EndCapture(Stream stream);
+
+  // --- Footprint ---
+
+  // Grows until at least `bytes` of physical memory are held.
+  absl::Status Reserve(uint64_t bytes);
+  // Gives free chunks back until at most `keep_bytes` are held, waiting for their work if need be.
+  // During a capture it gives nothing back.
+  absl::Status Trim(uint64_t keep_bytes = 0);
+  // A budget below what is held trims; live blocks stay.
+  absl::Status SetBudget(uint64_t bytes);
+  // Lets `peer_device` read and write all present and future blocks.
+  absl::Status EnablePeerAccess(int peer_device);
+
+  // --- Telemetry ---
+
+  int device() const;
+  Stats GetStats() const;
+  void ResetPeaks();
+  absl::StatusOr<Usage> GetUsage();
+  // The largest size that Allocate would grant now from the default pool.
+  absl::StatusOr<uint64_t> LargestAllocation();
+  // The live block that starts at `block`.
+  absl::StatusOr<Block> FindBlock(const void* block) const;
+  std::vector<Block> LargestBlocks(size_t count) const;
+  absl::StatusOr<Snapshot> TakeSnapshot();
+  // Usage, counters and the largest blocks, for people.
+  absl::StatusOr<std::string> Summary();
+  // Keeps the latest `events` events; zero turns the history off.
+  void SetHistoryLimit(uint64_t events);
+  // The kept events whose sequence is at least `from_sequence`, oldest first.
+  std::vector<Event> History(uint64_t from_sequence = 0) const;
+  // Notes in the history and the trace that the program has just waited for the device.
+  void MarkStep();
+  // Recounts all the books from scratch. Slow; for tests and bug reports.
+  absl::Status Audit();
+
+ private:
+  friend struct internal::Access;
+  explicit Allocator(std::shared_ptr<internal::Engine> engine);
+
+  std::shared_ptr<internal::Engine> engine_;
+};
+
+}  // namespace unfrag
+
+#endif  // UNFRAG_ALLOCATOR_H_

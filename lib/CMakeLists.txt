@@ -1,0 +1,15 @@
+file(GLOB sources CONFIGURE_DEPENDS
+     base/*.cc driver/*.cc space/*.cc policy/*.cc chunks/*.cc streams/*.cc compaction/*.cc
+     telemetry/*.cc allocator/*.cc buffers/*.cc c_abi/*.cc)
+add_library(unfrag STATIC ${sources})
+add_library(unfrag::unfrag ALIAS unfrag)
+unfrag_configure_target(unfrag)
+target_include_directories(unfrag PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(unfrag
+  PUBLIC absl::status absl::statusor absl::strings
+  PRIVATE absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::inlined_vector
+          absl::str_format Threads::Threads ${CMAKE_DL_LIBS})
+
+if(UNFRAG_BUILD_SIMULATOR OR UNFRAG_BUILD_TOOL OR UNFRAG_BUILD_TESTS)
+  add_subdirectory(sim)
+endif()
