@@ -10,6 +10,7 @@ target_link_libraries(unfrag
   PRIVATE absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::inlined_vector
           absl::str_format Threads::Threads ${CMAKE_DL_LIBS})
 
+add_subdirectory(c_abi)
 if(UNFRAG_BUILD_SIMULATOR OR UNFRAG_BUILD_TOOL OR UNFRAG_BUILD_TESTS)
   add_subdirectory(sim)
 endif()

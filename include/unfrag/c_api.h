@@ -87,7 +87,7 @@ void unfrag_destroy(unfrag_allocator* allocator);
 // for each device. They are created on first use and never destroyed.
 //
 // Sets their options, on top of any set before, without touching the driver. Once one of them
-// exists, only empty options, or text that was given before, are accepted. `device` has no effect.
+// exists, only empty options, or text that was given before, are accepted. `device` never is.
 unfrag_status unfrag_shared_configure(const char* options);
 // Creates the allocator if need be. After that, this takes no lock.
 unfrag_status unfrag_shared_get(int device, unfrag_allocator** allocator);
