@@ -16,5 +16,7 @@ function(unfrag_configure_target target)
                          $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_include_directories(${target} SYSTEM PRIVATE ${UNFRAG_CUDA_INCLUDE_DIR})
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_EXTENSIONS OFF)
+  # With CMAKE_UNITY_BUILD, each target is one file, so its headers are parsed once.
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_EXTENSIONS OFF
+                        UNITY_BUILD_BATCH_SIZE 0)
 endfunction()

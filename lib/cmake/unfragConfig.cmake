@@ -1,0 +1,10 @@
+# Defines unfrag::unfrag (static; C++ and C), unfrag::c (shared; C alone) and, if they were built,
+# unfrag::sim and unfrag::tool.
+
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+if(NOT TARGET absl::status)
+  find_dependency(absl)
+endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/unfragTargets.cmake)
