@@ -1,0 +1,54 @@
+"""Makes CuPy allocate from the shared allocators, in the order of its current stream."""
+
+import gc
+
+import cupy
+
+from unfrag import _settings
+from unfrag._allocator import allocator
+from unfrag._errors import InvalidArgumentError, OutOfMemoryError
+from unfrag._memory import Block
+
+__all__ = ["install", "record_stream"]
+
+
+def install(**options: object) -> bool:
+    """Serves CuPy's arrays from now on; older ones stay valid. Does not start CUDA.
+
+    Returns False, and does nothing, if the environment variable UNFRAG is "off".
+    """
+    if not _settings.configure(options):
+        return False
+    cupy.cuda.set_allocator(_allocate)
+    return True
+
+
+def record_stream(array: "cupy.ndarray", stream: object) -> None:
+    """Declares that `stream` uses `array` too, besides the stream that it was created on."""
+    owner = getattr(array.data.mem, "_owner", None)
+    if not isinstance(owner, Block):
+        raise InvalidArgumentError("unfrag did not allocate this array")
+    if owner.size != 0:
+        owner.record_use(stream)
+
+
+def _allocate(size: int) -> "cupy.cuda.MemoryPointer":
+    device = cupy.cuda.runtime.getDevice()
+    # CuPy destroys streams and begins captures with no notice, so its streams are not attached.
+    # The block keeps its stream alive instead.
+    block = _allocate_block(device, size, cupy.cuda.get_current_stream(device))
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, size, block, device), 0)
+
+
+def _allocate_block(device: int, size: int, stream: object) -> Block:
+    shared = allocator(device)
+    try:
+        return shared.allocate(size, stream)
+    except OutOfMemoryError:
+        gc.collect()  # As CuPy's own pool does: arrays may be waiting in reference cycles.
+    try:
+        return shared.allocate(size, stream)
+    except OutOfMemoryError as diagnosis:
+        error = cupy.cuda.memory.OutOfMemoryError(size, shared.stats()["live_bytes"])
+        error.args = (f"{error}\n{diagnosis}",)
+        raise error from None
