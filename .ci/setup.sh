@@ -1,0 +1,99 @@
+# shellcheck shell=bash
+# Installs what is missing, and builds. Sourced by ./run, at the root of the checkout.
+
+downloads=${XDG_CACHE_HOME:-$HOME/.cache}/unfrag
+cores=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+# Shows a command's output only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || {
+    printf '%s\n' "$output" >&2
+    return 1
+  }
+}
+
+# Each argument is a Debian package, or PROGRAM:PACKAGE if that program will do from any source.
+need_packages() {
+  # Elsewhere, CMake or the shell names what is missing.
+  command -v apt-get >/dev/null || return 0
+  local item missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300)
+  for item; do
+    [[ $item == *:* ]] && command -v "${item%:*}" >/dev/null && continue
+    [[ $(dpkg-query -Wf '${db:Status-Status}' "${item#*:}" 2>/dev/null) == installed ]] ||
+      missing+=("${item#*:}")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      echo "Please run as root: apt-get install ${missing[*]}" >&2
+      return 1
+    fi
+    apt=(sudo "${apt[@]}")
+  fi
+  echo "Installing with apt: ${missing[*]}" >&2
+  # One broken third-party source must not stop the installation.
+  quietly "${apt[@]}" update || true
+  quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+}
+
+# Unpacks wheels into $downloads/NAME, unless the same ones are there: need_wheels NAME WHEEL...
+need_wheels() (
+  local folder=$downloads/$1
+  shift
+  mkdir -p "$downloads"
+  exec 9>"$folder.lock"
+  flock 9
+  [[ $(cat "$folder/requested" 2>/dev/null) == "$*" ]] && return
+  python3 -m pip --version &>/dev/null || need_packages python3-pip ca-certificates || return
+  echo "Fetching into $folder: $*" >&2
+  rm -rf "$folder"
+  quietly python3 -m pip install --no-compile --target "$folder" "$@" || return
+  echo "$*" >"$folder/requested"
+)
+
+# Succeeds if folder $1 is a CUDA toolkit of at least major version $2.
+is_toolkit() {
+  local version
+  version=$(sed -n 's/^#define CUDA_VERSION //p' "$1/include/cuda.h" 2>/dev/null)
+  [[ -n $version && -e $1/include/crt/host_defines.h ]] && ((version >= $2 * 1000))
+}
+
+# Points CUDA_HOME at headers of CUDA 13, which the tests' stand-in for the runtime needs.
+need_cuda_headers() {
+  local folder
+  for folder in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda; do
+    if [[ -n $folder ]] && is_toolkit "$folder" 13; then
+      export CUDA_HOME=$folder
+      return
+    fi
+  done
+  need_wheels cuda-headers 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+  export CUDA_HOME=$downloads/cuda-headers/nvidia/cu13
+}
+
+# Arguments are further packages, as for need_packages.
+set_up() {
+  local pip=()
+  python3 -m pip --version &>/dev/null || pip=(python3-pip ca-certificates)
+  need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache git:git libabsl-dev \
+    libcli11-dev nlohmann-json3-dev zlib1g-dev libgmock-dev libbenchmark-dev "${pip[@]}" "$@"
+  need_cuda_headers
+  # These reach every build below, the wheel's and the sample projects' too. With the base folder,
+  # builds in sibling folders share their compiled objects.
+  if command -v ninja >/dev/null; then export CMAKE_GENERATOR=Ninja; fi
+  if command -v ccache >/dev/null; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
+  fi
+  export CMAKE_BUILD_PARALLEL_LEVEL=$cores
+}
+
+# configure FOLDER [CMAKE ARGUMENT...]
+configure() {
+  quietly cmake -S . -B "$@" -DCMAKE_UNITY_BUILD=ON -DUNFRAG_CUDA_INCLUDE_DIR="$CUDA_HOME/include"
+}
+
+# Builds targets in release mode.
+build() {
+  configure build -DCMAKE_BUILD_TYPE=Release && cmake --build build --target "$@"
+}
