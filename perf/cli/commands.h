@@ -1,0 +1,20 @@
+#ifndef UNFRAG_PERF_CLI_COMMANDS_H_
+#define UNFRAG_PERF_CLI_COMMANDS_H_
+
+#include "absl/status/statusor.h"
+#include "perf/cli/flags.h"
+
+namespace unfrag::perf {
+
+// A command prints its result and says whether it completed. An error means that it could not run.
+using Command = absl::StatusOr<bool> (*)(const Flags&);
+
+absl::StatusOr<bool> ReplayCommand(const Flags& flags);
+absl::StatusOr<bool> FitCommand(const Flags& flags);
+absl::StatusOr<bool> StressCommand(const Flags& flags);
+absl::StatusOr<bool> ReportCommand(const Flags& flags);
+absl::StatusOr<bool> DemoCommand(const Flags& flags);
+
+}  // namespace unfrag::perf
+
+#endif  // UNFRAG_PERF_CLI_COMMANDS_H_
