@@ -42,7 +42,7 @@ const char* unfrag_sim_configure(const char* settings);
  *
  * Levels: physical_bytes, peak_physical_bytes (both over all devices; "physical_bytes.1" is device
  *   1 alone), reserved_bytes, handles, mappings, reservations, events, streams, graphs,
- *   pending_work.
+ *   host_buffers, pending_work.
  * Handles for which a call succeeded: create, map, access, unmap, release.
  * Totals: host_waits (stream, event and context synchronizations), context_waits (the last kind
  *   alone), stream_waits, copied_bytes, failures (injected ones), reports, calls, and the calls of
