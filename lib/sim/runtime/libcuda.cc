@@ -1,0 +1,1 @@
+// Empty on purpose: this library matters for its name alone. See CMakeLists.txt.
