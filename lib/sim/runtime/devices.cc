@@ -19,13 +19,15 @@ thread_local cudaError_t last_error = cudaSuccess;
 thread_local int current_device = 0;
 thread_local bool context_bound = false;
 
-// Loads the library that gives the simulator the driver's name. It lies beside this one.
-[[gnu::constructor]] void AnswerToDriverName() {
+// Loads the libraries, beside this one, that give the simulator the names of NVIDIA's.
+[[gnu::constructor]] void LoadNamesakes() {
   Dl_info self;
-  if (dladdr(reinterpret_cast<void*>(&AnswerToDriverName), &self) == 0) return;
-  std::string path = self.dli_fname;
-  path.replace(path.rfind('/') + 1, std::string::npos, "libunfrag_sim_libcuda.so");
-  if (dlopen(path.c_str(), RTLD_LAZY) == nullptr) std::fprintf(stderr, "%s\n", dlerror());
+  if (dladdr(reinterpret_cast<void*>(&LoadNamesakes), &self) == 0) return;
+  const std::string path = self.dli_fname;
+  for (const char* name : {"libunfrag_sim_libcuda.so", "libunfrag_sim_nvml.so"}) {
+    const std::string namesake = path.substr(0, path.rfind('/') + 1) + name;
+    if (dlopen(namesake.c_str(), RTLD_LAZY) == nullptr) std::fprintf(stderr, "%s\n", dlerror());
+  }
 }
 
 CUresult CheckDevice(int ordinal) {
