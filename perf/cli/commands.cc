@@ -1,12 +1,17 @@
 #include "perf/cli/commands.h"
 
+#include <cerrno>
+#include <cstring>
 #include <deque>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <map>
 
 #include "perf/cli/output.h"
 #include "perf/cli/progress_bar.h"
 #include "perf/replay/fit.h"
+#include "perf/report/page.h"
 #include "perf/status_macros.h"
 #include "perf/workloads/workloads.h"
 
@@ -76,6 +81,23 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
   const Outcome& outcome = tried.at(shown);
   std::cout << (flags.json ? FitJson(outcome) : FitText(outcome));
   return outcome.completed();
+}
+
+absl::StatusOr<bool> ReportCommand(const Flags& flags) {
+  if (std::error_code error; std::filesystem::equivalent(flags.file, flags.output, error)) {
+    return absl::InvalidArgumentError(flags.output + ": the page would overwrite the trace");
+  }
+  UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
+  ProgressBar progress;
+  progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());
+  UNFRAG_PERF_ASSIGN(const Story story, TellStory(*job.gpu, job.recording, job.options));
+  const std::string page = RenderPage(story);
+  if (!(std::ofstream(flags.output, std::ios::binary) << page << std::flush)) {
+    return absl::InvalidArgumentError(flags.output + ": cannot write: " + std::strerror(errno));
+  }
+  std::cout << (flags.json ? ReplayJson(story.outcome)
+                           : ReplayText(story.outcome) + "Wrote " + flags.output + "\n");
+  return story.outcome.completed();
 }
 
 absl::StatusOr<bool> StressCommand(const Flags& flags) {

@@ -8,17 +8,9 @@
 #include "absl/strings/str_format.h"
 #include "perf/cli/commands.h"
 #include "perf/cli/table.h"
+#include "perf/embedded.h"
 #include "perf/replay/outcome.h"
 #include "perf/status_macros.h"
-
-// The trace is part of the program, so that the demo runs wherever that is installed.
-asm(".pushsection .rodata\n"
-    "unfrag_demo_trace_begin: .incbin \"" UNFRAG_DEMO_TRACE
-    "\"\n"
-    "unfrag_demo_trace_end:\n"
-    ".popsection");
-extern "C" __attribute__((visibility("hidden"))) const char unfrag_demo_trace_begin[];
-extern "C" __attribute__((visibility("hidden"))) const char unfrag_demo_trace_end[];
 
 namespace unfrag::perf {
 namespace {
@@ -92,7 +84,7 @@ absl::StatusOr<DemoPart> ShowFragmentedDevice(Gpu& gpu) {
 }
 
 absl::StatusOr<DemoPart> ShowRealTrace(Gpu& gpu) {
-  std::istringstream file(std::string(unfrag_demo_trace_begin, unfrag_demo_trace_end));
+  std::istringstream file{std::string(kDemoTrace)};
   UNFRAG_PERF_ASSIGN(const Recording recording, ReadRecording(file, "the demo's trace"));
   const uint64_t live = recording.trace.peak_live_bytes;
   DemoPart part = {absl::StrFormat(

@@ -46,6 +46,15 @@ class CommandLine {
     AddFile(fit);
     AddRun(fit);
 
+    CLI::App& report = Add("report", ReportCommand, "Write a page that shows where memory went",
+                           "  unfrag report snapshot.pickle -o report.html\n"
+                           "  unfrag report trace.csv --capacity 24GiB -o tight.html");
+    AddFile(report);
+    report.add_option("-o,--output", flags_.output, "The page to write (default: report.html)")
+        ->type_name("FILE");
+    AddCapacity(report);
+    AddRun(report);
+
     CLI::App& stress = Add("stress", StressCommand, "Run seeded, verified workloads",
                            "  unfrag stress\n"
                            "  unfrag stress --workload checkerboard --seed 7 --steps 1000");

@@ -167,12 +167,14 @@ class CsvTraceReader {
   bool MayBeCut(std::optional<Trace::Op> op) const {
     const auto& cells = lines_.cells();
     if (op == Trace::Op::kStep) return false;
-    const bool break_expected = recorded_ || input_.truncated();
-    if (break_expected && HasText(cells.back())) return true;
-    if (cells.size() < width_)
-      return break_expected || !omits_empty_cells_ || op != Trace::Op::kFree;
-    return op != Trace::Op::kFree && !HasText(cells.back()) &&
-           columns_[kStreamColumn] + 1 == width_;
+    const bool is_free = op == Trace::Op::kFree;
+    if (recorded_ || input_.truncated()) {
+      return !is_free || cells.size() < width_ || HasText(cells.back());
+    }
+    if (cells.size() < width_) return !is_free || !omits_empty_cells_;
+    const size_t last_needed =
+        std::max(columns_[kStreamColumn], op == Trace::Op::kAlloc ? columns_[kBytesColumn] : 0);
+    return !is_free && last_needed + 1 == width_ && !HasText(cells[last_needed]);
   }
 
   // A header may repeat, and moving columns about moves the start of a comment.
@@ -239,7 +241,7 @@ class CsvTraceReader {
     Trace::Block block = {.line = lines_.number()};
     UNFRAG_PERF_ASSIGN(block.bytes, Number(kBytesColumn));
     UNFRAG_PERF_ASSIGN(block.stream, StreamOfRow());
-    if (id.first) block.stack = builder_.Stack({static_cast<uint32_t>(id.second)});
+    if (id.first) block.stack = builder_.Stack({builder_.Frame(Printable(Cell(kIdColumn), 200))});
     const auto [entry, added] = live_.try_emplace(id, 0);
     if (!added) {
       return absl::InvalidArgumentError(absl::StrCat("id ", Quoted(Cell(kIdColumn)),

@@ -29,6 +29,11 @@ void AppendUtf8(uint32_t code, std::string& text) {
 
 }  // namespace
 
+absl::Status TooLargeError() {
+  return absl::InvalidArgumentError(
+      absl::StrFormat("larger than the limit of %d GiB", kMaxInputBytes >> 30));
+}
+
 Input::Input(std::istream& file) : file_(file) {
   if (file_.peek() != 0x1F) return;
   gzip_ = std::make_unique<z_stream>();
@@ -53,8 +58,7 @@ void Input::Refill() {
 
   given_bytes_ += piece_.size();
   if (given_bytes_ > kMaxInputBytes) {
-    status_ = absl::InvalidArgumentError(
-        absl::StrFormat("larger than the limit of %d GiB", kMaxInputBytes >> 30));
+    status_ = TooLargeError();
   } else if (gzip_ && given_bytes_ > kBombBytes && given_bytes_ / kBombRatio > file_bytes_) {
     status_ = absl::InvalidArgumentError(absl::StrFormat(
         "unpacks to over %d times its size, like a compression bomb; if you trust it, gunzip it",

@@ -55,6 +55,8 @@ class Input {
   absl::Status status_;
 };
 
+absl::Status TooLargeError();
+
 }  // namespace unfrag::perf
 
 #endif  // UNFRAG_PERF_TRACE_INPUT_H_

@@ -10,7 +10,7 @@ namespace unfrag::perf {
 
 inline constexpr uint64_t kMaxInputBytes = uint64_t{4} << 30;  // After unpacking.
 inline constexpr uint32_t kMaxRows = 25'000'000;               // Lines, or snapshot events.
-inline constexpr size_t kMaxLineBytes = size_t{1} << 20;       // Or bytes in a snapshot's string.
+inline constexpr size_t kMaxLineBytes = size_t{1} << 20;
 inline constexpr size_t kMaxStreams = 4096;
 inline constexpr size_t kMaxNesting = 100;
 

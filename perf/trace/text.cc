@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -30,10 +32,26 @@ absl::StatusOr<uint64_t> ParseDigits(absl::string_view digits, int base) {
   return value;
 }
 
-bool IsScientific(absl::string_view text) {
+// Empty unless `text` has an exponent. "1.024E+03" has every digit; "1.2E+09" does not.
+std::optional<absl::StatusOr<uint64_t>> ParseScientific(absl::string_view text) {
   const size_t e = text.find_first_not_of("0123456789.,");
-  if (e == 0 || e == absl::string_view::npos || absl::ascii_tolower(text[e]) != 'e') return false;
-  return IsDigits(absl::StripPrefix(absl::StripPrefix(text.substr(e + 1), "+"), "-"));
+  int exponent = 0;
+  if (e == 0 || e == absl::string_view::npos || absl::ascii_tolower(text[e]) != 'e' ||
+      !absl::SimpleAtoi(text.substr(e + 1), &exponent)) {
+    return std::nullopt;
+  }
+  const std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(text.substr(0, e), absl::MaxSplits(absl::ByAnyChar(".,"), 1));
+  const auto [whole, fraction] = parts;
+  if (exponent > static_cast<int>(fraction.size())) {
+    return absl::InvalidArgumentError(
+        "has lost digits, probably to a spreadsheet; use the original file, or save the column "
+        "formatted as a whole number");
+  }
+  if (exponent < 0 || fraction.find_first_not_of('0', exponent) != absl::string_view::npos) {
+    return absl::InvalidArgumentError("is not a whole number");
+  }
+  return ParseDigits(absl::StrCat(whole, fraction.substr(0, exponent)), 10);
 }
 
 // Three zeros stay: they may be thousands.
@@ -70,11 +88,7 @@ absl::StatusOr<uint64_t> ParseWholeNumber(absl::string_view text, bool decimal_c
   if (text.empty()) return absl::InvalidArgumentError("is missing");
   if (absl::StartsWithIgnoreCase(text, "0x")) return ParseDigits(text.substr(2), 16);
   if (text.front() == '-') return absl::InvalidArgumentError("is negative");
-  if (IsScientific(text)) {
-    return absl::InvalidArgumentError(
-        "has lost digits, probably to a spreadsheet; use the original file, or save the column "
-        "formatted as a whole number");
-  }
+  if (auto number = ParseScientific(text)) return *std::move(number);
   return ParseGrouped(WithoutZeroFraction(absl::StripPrefix(text, "+")), decimal_comma);
 }
 
