@@ -1,0 +1,7 @@
+"""Makes PyTorch allocate from the shared allocators: call `install()` before CUDA starts."""
+
+from unfrag.torch._growable import GrowableTensor
+from unfrag.torch._install import install
+from unfrag.torch._sleep import sleep, wake
+
+__all__ = ["GrowableTensor", "install", "sleep", "wake"]

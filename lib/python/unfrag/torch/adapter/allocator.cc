@@ -1,0 +1,209 @@
+#include "allocator.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "checkpoint.h"
+#include "ipc.h"
+
+namespace unfrag::torch_adapter {
+namespace {
+
+// For what PyTorch calls from destructors, where an exception would end the process.
+template <typename Action>
+void WarnOnFailure(Action action) {
+  try {
+    action();
+  } catch (const c10::Error& error) {
+    TORCH_WARN(error.what_without_backtrace());
+  }
+}
+
+}  // namespace
+
+void Allocator::Install() {
+  if (installed_ != nullptr) return;
+  CUDAAllocator& stock = *caching::get();
+  TORCH_CHECK(stock.name() == "native", "PyTorch is set to use the allocator '", stock.name(),
+              "', and a process can have only one");
+  TORCH_CHECK(!stock.initialized(), "PyTorch's own allocator has already started");
+  installed_ = new Allocator(stock);
+  caching::allocator.store(installed_);
+  c10::SetAllocator(c10::kCUDA, installed_);  // The one that torch.accelerator asks.
+}
+
+void Allocator::init(int device_count) {
+  stock_.init(device_count);
+  if (initialized()) return;
+  heap_.Start(device_count);
+  ForwardStockSegments();
+
+  // Static tensors are freed after PyTorch's thread-local streams, or the driver, have gone.
+  std::atexit([] { installed_->heap_.Close(); });
+  pthread_atfork(nullptr, nullptr, [] {
+    if (!installed_->heap_.closed()) installed_->heap_.sender().CloseAfterFork();
+    installed_->heap_.Close();
+  });
+}
+
+void Allocator::enable(bool value) {
+  TORCH_CHECK(value, "unfrag cannot be switched off while running. Start with UNFRAG=off instead.");
+}
+
+c10::DataPtr Allocator::allocate(size_t bytes) {
+  const CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+  void* address = bytes == 0 ? nullptr : heap_.Allocate(bytes, stream);
+  return {address, address, &Delete, stream.device()};
+}
+
+void* Allocator::raw_alloc(size_t bytes) {
+  return bytes == 0 ? nullptr : heap_.Allocate(bytes, c10::cuda::getCurrentCUDAStream());
+}
+
+void* Allocator::raw_alloc_with_stream(size_t bytes, cudaStream_t stream) {
+  if (bytes == 0) return nullptr;
+  const CUDAStream current = c10::cuda::getCurrentCUDAStream();
+  if (stream == current.stream()) return heap_.Allocate(bytes, current);
+  return heap_.Allocate(bytes, c10::cuda::getStreamFromExternal(stream, current.device_index()));
+}
+
+void Allocator::Delete(void* address) {
+  WarnOnFailure([&] { installed_->heap_.Free(address); });
+}
+
+void Allocator::recordStream(const c10::DataPtr& data, CUDAStream stream) {
+  if (data.get() != nullptr) heap_.RecordUse(data.get(), stream);
+}
+
+void* Allocator::getBaseAllocation(void* address, size_t* bytes) {
+  const std::optional<Block> block = heap_.ledger().Find(address);
+  TORCH_CHECK(block, "invalid device pointer: ", address);
+  if (block->source == Source::kStock) return stock_.getBaseAllocation(address, bytes);
+  if (bytes != nullptr) *bytes = Rounded(block->bytes);
+  return address;
+}
+
+void Allocator::copy_data(void* to, const void* from, size_t bytes) const {
+  stock_.copy_data(to, from, bytes);
+}
+
+void Allocator::emptyCache(MempoolId_t pool) {
+  if (heap_.closed()) return;
+  stock_.emptyCache(pool);
+  const auto trim = [&] {
+    for (const auto& device : heap_.devices()) heap_.Trim(*device);
+  };
+  // A MemPool's destructor names its pool. Its free chunks are like any others by now.
+  pool == kNoPool ? trim() : WarnOnFailure(trim);
+}
+
+double Allocator::getMemoryFraction(DeviceIndex device) {
+  return heap_.device(device).memory_fraction;
+}
+
+void Allocator::setMemoryFraction(double fraction, DeviceIndex device) {
+  Device& target = heap_.device(device);
+  stock_.setMemoryFraction(fraction, device);  // It checks the value, too.
+  unfrag_usage usage{sizeof usage};
+  Check(unfrag_get_usage(Core(device), &usage));
+  target.footprint.Sample();
+  const double budget = fraction * static_cast<double>(usage.device_bytes);
+  Check(unfrag_set_budget(Core(device), static_cast<uint64_t>(budget)));
+  target.memory_fraction = fraction;
+}
+
+void Allocator::cacheInfo(DeviceIndex device, size_t* largest) {
+  uint64_t bytes = 0;
+  Check(unfrag_largest_allocation(Core(device), &bytes));
+  *largest = bytes;
+}
+
+void Allocator::createOrIncrefPool(DeviceIndex device, MempoolId_t pool,
+                                   std::shared_ptr<CUDAAllocator> own_allocator) {
+  if (own_allocator.get() == this) own_allocator = nullptr;
+  heap_.device(device).pools.Retain(pool, own_allocator ? Source::kStock : Source::kCore);
+  stock_.createOrIncrefPool(device, pool, std::move(own_allocator));
+}
+
+void Allocator::releasePool(DeviceIndex device, MempoolId_t pool) {
+  if (heap_.closed()) return;
+  stock_.releasePool(device, pool);
+  WarnOnFailure([&] { heap_.device(device).pools.Release(pool); });
+}
+
+int Allocator::getPoolUseCount(DeviceIndex device, MempoolId_t pool) {
+  return stock_.getPoolUseCount(device, pool);
+}
+
+// The core always lends a pool's free chunks, unless the pool is pinned.
+void Allocator::setUseOnOOM(DeviceIndex device, MempoolId_t pool, bool lend) {
+  if (!lend) return;
+  const std::optional<Destination> destination = heap_.device(device).pools.Find(pool);
+  if (destination && destination->source == Source::kStock) {
+    TORCH_WARN_ONCE("unfrag: use_on_oom has no effect on a MemPool with its own allocator");
+  }
+}
+
+void Allocator::setNoSplit(DeviceIndex device, MempoolId_t pool) {
+  stock_.setNoSplit(device, pool);
+  heap_.device(device).pools.MakeDedicated(pool);
+}
+
+void Allocator::beginAllocateToPool(DeviceIndex device, MempoolId_t pool, Pools::Filter filter) {
+  stock_.beginAllocateToPool(device, pool, filter);
+  try {
+    heap_.device(device).pools.BeginRouting(pool, std::move(filter));
+  } catch (...) {
+    stock_.endAllocateToPool(device, pool);
+    stock_.releasePool(device, pool);
+    throw;
+  }
+}
+
+void Allocator::endAllocateToPool(DeviceIndex device, MempoolId_t pool) {
+  stock_.endAllocateToPool(device, pool);
+  heap_.device(device).pools.EndRouting(pool);
+}
+
+bool Allocator::checkPoolLiveAllocations(DeviceIndex device, MempoolId_t pool,
+                                         const std::unordered_set<void*>& expected) {
+  const Ledger::Blocks live = heap_.ledger().InPool(device, pool);
+  return live.size() == expected.size() &&
+         std::all_of(live.begin(), live.end(),
+                     [&](const auto& block) { return expected.contains(block.first); });
+}
+
+std::shared_ptr<caching::AllocatorState> Allocator::getCheckpointState(DeviceIndex device,
+                                                                       MempoolId_t pool) {
+  return TakeCheckpoint(heap_, device, pool);
+}
+
+caching::CheckpointDelta Allocator::setCheckpointPoolState(
+    DeviceIndex /*device*/, std::shared_ptr<caching::AllocatorState> state) {
+  TORCH_CHECK(state != nullptr, "unfrag: the checkpoint is missing");
+  return RestoreCheckpoint(heap_, *state, &Delete);
+}
+
+void Allocator::enablePeerAccess(DeviceIndex device, DeviceIndex owner) {
+  stock_.enablePeerAccess(device, owner);
+  Check(unfrag_enable_peer_access(Core(owner), device));
+}
+
+// A plain copy between devices can fail on virtual memory (rule 35), but it is the only kind that
+// can be captured.
+cudaError_t Allocator::memcpyAsync(void* to, int to_device, const void* from, int from_device,
+                                   size_t bytes, cudaStream_t stream, bool peer_access) {
+  if (to_device == from_device || (peer_access && IsCapturing(stream))) {
+    return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream);
+  }
+  return cudaMemcpyPeerAsync(to, to_device, from, from_device, bytes, stream);
+}
+
+std::shared_ptr<void> Allocator::getIpcDevPtr(std::string handle) {
+  if (!IsOurHandle(handle)) return stock_.getIpcDevPtr(std::move(handle));
+  return Receive(handle, c10::cuda::current_device());
+}
+
+}  // namespace unfrag::torch_adapter

@@ -1,0 +1,62 @@
+// The PyTorch adapter: a CUDAAllocator over unfrag's C ABI. It ships as source and is compiled
+// against the installed PyTorch by _build.py, which also defines the UNFRAG_TORCH_HAS_* macros.
+//
+// "Core" is the process's shared unfrag allocator for a device. "Stock" is PyTorch's own caching
+// allocator, which still serves the pools that bring an allocator of their own.
+
+#ifndef UNFRAG_TORCH_ADAPTER_COMMON_H_
+#define UNFRAG_TORCH_ADAPTER_COMMON_H_
+
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "unfrag/c_api.h"
+
+namespace unfrag::torch_adapter {
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+using c10::DeviceIndex;
+using c10::MempoolId_t;
+using c10::CachingAllocator::Stat;
+using c10::CachingAllocator::StatArray;
+using c10::cuda::CUDAStream;
+using Stack = std::shared_ptr<c10::GatheredContext>;
+
+inline constexpr MempoolId_t kNoPool{0, 0};
+
+// Indices into a StatArray.
+inline constexpr size_t kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
+inline constexpr size_t kSmall = static_cast<size_t>(c10::CachingAllocator::StatType::SMALL_POOL);
+inline constexpr size_t kLarge = static_cast<size_t>(c10::CachingAllocator::StatType::LARGE_POOL);
+
+// PyTorch and the core agree on both of these.
+inline size_t Rounded(size_t bytes) { return (bytes + 511) & ~size_t{511}; }
+inline size_t SizeClass(size_t bytes) { return bytes <= (size_t{1} << 20) ? kSmall : kLarge; }
+
+// Where a block's memory comes from.
+enum class Source : uint8_t { kCore, kDedicated, kStock };
+
+inline void Check(unfrag_status status) {
+  TORCH_CHECK(status == UNFRAG_OK, "unfrag: ", unfrag_last_error());
+}
+
+// Creates the device's allocator on first use.
+inline unfrag_allocator* Core(DeviceIndex device) {
+  unfrag_allocator* core = nullptr;
+  Check(unfrag_shared_get(device, &core));
+  return core;
+}
+
+// Zero until the device has an allocator.
+inline unfrag_stats CoreStats(DeviceIndex device) {
+  unfrag_stats stats{sizeof stats};
+  if (unfrag_allocator* core = unfrag_shared_find(device)) Check(unfrag_get_stats(core, &stats));
+  return stats;
+}
+
+}  // namespace unfrag::torch_adapter
+
+#endif  // UNFRAG_TORCH_ADAPTER_COMMON_H_

@@ -1,0 +1,217 @@
+#include "heap.h"
+
+#include <c10/core/impl/GPUTrace.h>
+#include <c10/util/ScopeExit.h>
+
+namespace unfrag::torch_adapter {
+
+void Heap::Start(int device_count) {
+  ledger_.SetDeviceCount(device_count);
+  for (auto index = static_cast<DeviceIndex>(devices_.size()); index < device_count; ++index) {
+    devices_.push_back(std::make_unique<Device>(index, ledger_));
+  }
+}
+
+Device& Heap::device(DeviceIndex index) {
+  TORCH_CHECK(static_cast<size_t>(index) < devices_.size(), "Invalid device argument ", int{index},
+              ": did you call init?");
+  return *devices_[index];
+}
+
+void* Heap::Allocate(size_t bytes, CUDAStream stream) {
+  Device& owner = device(stream.device_index());
+  Block block{.bytes = bytes, .stream = stream.stream(), .device = owner.index};
+  block.external_stream = !owner.streams.Notice(stream);
+  if (block.external_stream) owner.streams.FreeParked(block.stream);
+  if (owner.history.active()) {
+    block.stack = owner.history.GatherStack(RecordContext::STATE);
+    owner.history.CatchUp();
+  }
+
+  const Destination destination = owner.pools.DestinationOf(block.stream);
+  block.pool = destination.id;
+  block.source = destination.source;
+  void* address = block.source == Source::kStock
+                      ? stock_.raw_alloc_with_stream(bytes, block.stream)
+                      : AllocateFromCore(owner, block, destination.core_pool);
+  Enter(owner, address, std::move(block));
+  return address;
+}
+
+void* Heap::AllocateFromCore(Device& device, const Block& block, unfrag_pool pool) {
+  unfrag_allocator* core = Core(device.index);
+  const unfrag_allocate_options options{.struct_size = sizeof options, .pool = pool};
+  void* address = nullptr;
+  const auto attempt = [&] {
+    return block.source == Source::kDedicated
+               ? unfrag_allocate_dedicated(core, block.bytes, block.stream, nullptr, &address)
+               : unfrag_allocate(core, block.bytes, block.stream, &options, &address);
+  };
+
+  unfrag_status status = attempt();
+  if (status == UNFRAG_OUT_OF_MEMORY) {
+    const std::string diagnosis = unfrag_last_error();
+    if (!Reclaim(device)) FailForLackOfMemory(device, block, diagnosis);
+    device.footprint.CountRetry();
+    status = attempt();
+    if (status == UNFRAG_OUT_OF_MEMORY) FailForLackOfMemory(device, block, unfrag_last_error());
+  }
+  Check(status);
+  return address;
+}
+
+// Frees what the core cannot know is garbage, and says whether there was any.
+bool Heap::Reclaim(Device& device) {
+  const auto held = [&] {
+    return ledger_.AllocatedBytes(device.index) +
+           stock_.getDeviceStats(device.index).reserved_bytes[kAll].current;
+  };
+  const size_t held_before = held();
+  bool found = device.pools.EndAbandonedCaptures();
+  auto& callbacks = *c10::FreeCudaMemoryCallbacksRegistry();
+  for (const std::string& name : callbacks.Keys()) callbacks.Create(name)->Execute();
+  if (!device.pools.Capturing()) {
+    found |= device.streams.FreeAllParked();
+    stock_.emptyCache();
+  }
+  return found || held() < held_before;
+}
+
+void Heap::FailForLackOfMemory(Device& device, const Block& block, const std::string& diagnosis) {
+  device.footprint.CountFailure();
+  unfrag_usage usage{sizeof usage};
+  unfrag_get_usage(Core(device.index), &usage);  // If this fails too, the figures stay zero.
+  if (device.history.active()) {
+    device.history.CatchUp(block.stack);
+    device.history.Record(device.history.MakeEntry(  // This action's address is the free bytes.
+        TraceEntry::OOM, reinterpret_cast<void*>(usage.unclaimed_bytes), block.bytes, block.stream,
+        block.pool, block.stack));
+  }
+  c10::reportOutOfMemoryToProfiler(
+      static_cast<int64_t>(block.bytes), ledger_.AllocatedBytes(device.index),
+      CoreStats(device.index).physical_bytes, {c10::kCUDA, device.index});
+
+  std::vector<caching::OutOfMemoryObserver> observers;
+  {
+    std::lock_guard lock(observers_mutex_);
+    observers = observers_;
+  }
+  for (const auto& observer : observers) {
+    observer(device.index, block.bytes, usage.device_bytes, usage.unclaimed_bytes);
+  }
+  // cuDNN catches this type, and Accelerate and others match the first sentence.
+  C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. " + diagnosis);
+}
+
+void Heap::Restore(void* address, const Block& block) {
+  Device& owner = device(block.device);
+  const unfrag_pool pool = owner.pools.Find(block.pool).value().core_pool;
+  Check(unfrag_allocate_at(Core(block.device), address, block.bytes, block.stream, pool));
+  Enter(owner, address, block);
+}
+
+void Heap::Enter(Device& device, void* address, Block block) {
+  const bool reported_by_stock = block.source == Source::kStock;
+  const auto rounded = static_cast<int64_t>(Rounded(block.bytes));
+  if (device.history.active()) device.history.RecordAllocation(address, block);
+  ledger_.Add(address, std::move(block));
+  if (!reported_by_stock) ReportToProfiler(device.index, address, rounded);
+}
+
+void Heap::Free(void* address) {
+  if (address == nullptr || closed()) return;
+  // The records go first: once the core has the block back, another thread may get its address.
+  const std::optional<Block> block = ledger_.Remove(address);
+  TORCH_CHECK(block, "invalid device pointer: ", address);
+  Device& owner = *devices_[block->device];
+  if (owner.history.active()) owner.history.RecordFree(address, *block);
+  if (block->source == Source::kStock) return stock_.raw_delete(address);
+
+  if (block->ipc_token != 0) sender_.Withdraw(block->ipc_token);
+  ReportToProfiler(owner.index, address, -static_cast<int64_t>(Rounded(block->bytes)));
+  ReturnToCore(owner, address, *block);
+}
+
+void Heap::ReturnToCore(Device& device, void* address, const Block& block) {
+  const CUDAStream current = c10::cuda::getCurrentCUDAStream(device.index);
+  device.streams.Notice(current);  // It may well have used the block without saying so.
+  const bool stream_exists = !block.external_stream || current.stream() == block.stream;
+  if (block.other_default_streams != 0) {
+    device.streams.WaitForDefaultStreams(stream_exists ? block.stream : nullptr,
+                                         block.other_default_streams);
+    if (!stream_exists) return Check(unfrag_free_sync(Core(device.index), address));
+  }
+  if (!stream_exists) return device.streams.Park(address, block.stream);
+  Check(unfrag_free(Core(device.index), address));
+}
+
+void Heap::RecordUse(void* address, CUDAStream stream) {
+  const DeviceIndex user = stream.device_index();
+  const bool on_default_stream = stream.stream() == nullptr;
+  const std::optional<Block> block = ledger_.Update(address, [&](Block& found) {
+    if (on_default_stream && user != found.device) {
+      TORCH_CHECK(user < 64, "unfrag: record_stream supports 64 devices at most");
+      found.other_default_streams |= uint64_t{1} << user;
+    }
+  });
+  if (block && block->source == Source::kStock) {
+    c10::DataPtr borrowed(address, address, stock_.raw_deleter(), {c10::kCUDA, block->device});
+    const auto give_back = c10::make_scope_exit([&] { borrowed.release_context(); });
+    return stock_.recordStream(borrowed, stream);
+  }
+
+  Device& owner = device(block ? block->device : user);
+  if (!block) {
+    // A tensor over other memory. That matters only if it is a block or buffer of the core.
+    unfrag_block found{sizeof found};
+    unfrag_allocator* core = unfrag_shared_find(user);
+    if (core == nullptr || unfrag_find_block(core, address, &found) != UNFRAG_OK) return;
+  }
+  if (user == owner.index) {
+    owner.streams.Notice(stream);
+  } else if (on_default_stream) {
+    return;
+  }
+  Check(unfrag_record_use(Core(owner.index), address, stream));
+}
+
+void Heap::Trim(Device& device) {
+  unfrag_allocator* core = unfrag_shared_find(device.index);
+  if (core == nullptr) return;
+  device.pools.EndAbandonedCaptures();
+  if (!device.pools.Capturing()) device.streams.FreeAllParked();
+  device.footprint.Sample();
+  Check(unfrag_trim(core, 0));
+  if (device.history.active()) {
+    device.history.CatchUp(device.history.GatherStack(RecordContext::ALL));
+  }
+}
+
+caching::ShareableHandle Heap::Share(void* address) {
+  // One token for a block's whole life, because receivers recognise a storage by its handle.
+  const uint64_t token = RandomToken();
+  const std::optional<Block> block = ledger_.Update(address, [&](Block& found) {
+    if (found.ipc_token == 0) found.ipc_token = token;
+  });
+  TORCH_CHECK(block, "unfrag: only tensors that PyTorch allocated can be sent to another process");
+  if (block->source == Source::kStock) return stock_.shareIpcHandle(address);
+  return {0, sender_.Offer(block->ipc_token, block->device, address)};
+}
+
+void Heap::AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer) {
+  std::lock_guard lock(observers_mutex_);
+  observers_.push_back(std::move(observer));
+}
+
+void Heap::ReportToProfiler(DeviceIndex device, void* address, int64_t change) {
+  if (const auto* sanitizer = c10::impl::GPUTrace::get_trace(); sanitizer != nullptr) {
+    const auto number = reinterpret_cast<uintptr_t>(address);
+    change > 0 ? (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, number)
+               : (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, number);
+  }
+  if (!c10::memoryProfilingEnabled()) return;
+  c10::reportMemoryUsageToProfiler(address, change, ledger_.AllocatedBytes(device),
+                                   CoreStats(device).physical_bytes, {c10::kCUDA, device});
+}
+
+}  // namespace unfrag::torch_adapter

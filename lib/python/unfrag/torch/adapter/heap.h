@@ -1,0 +1,85 @@
+#ifndef UNFRAG_TORCH_ADAPTER_HEAP_H_
+#define UNFRAG_TORCH_ADAPTER_HEAP_H_
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "common.h"
+#include "footprint.h"
+#include "history.h"
+#include "ipc.h"
+#include "ledger.h"
+#include "pools.h"
+#include "streams.h"
+
+namespace unfrag::torch_adapter {
+
+struct Device {
+  Device(DeviceIndex device, Ledger& ledger)
+      : index(device),
+        streams(device),
+        pools(device, streams),
+        history(device, pools),
+        footprint(device, pools, ledger) {}
+
+  const DeviceIndex index;
+  Streams streams;
+  Pools pools;
+  History history;
+  Footprint footprint;
+  std::atomic<double> memory_fraction = 1.0;
+};
+
+// The life of a block, from allocation to free, on all devices.
+class Heap {
+ public:
+  explicit Heap(caching::CUDAAllocator& stock) : stock_(stock) {}
+
+  // Called when PyTorch starts CUDA. Creates no core yet.
+  void Start(int device_count);
+  // From now on, frees do nothing: the process is ending, or is a forked child.
+  void Close() { closed_ = true; }
+  bool closed() const { return closed_.load(std::memory_order_relaxed); }
+
+  // Throws c10::OutOfMemoryError if it does not fit. `bytes` is not zero.
+  void* Allocate(size_t bytes, CUDAStream stream);
+  // Makes a block of a checkpoint live again.
+  void Restore(void* address, const Block& block);
+  void Free(void* address);
+  void RecordUse(void* address, CUDAStream stream);
+  // Gives the device's free memory back to the driver.
+  void Trim(Device& device);
+  caching::ShareableHandle Share(void* address);
+
+  void AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer);
+
+  Device& device(DeviceIndex index);
+  const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
+  Ledger& ledger() { return ledger_; }
+  IpcSender& sender() { return sender_; }
+
+ private:
+  void* AllocateFromCore(Device& device, const Block& block, unfrag_pool pool);
+  bool Reclaim(Device& device);
+  [[noreturn]] void FailForLackOfMemory(Device& device, const Block& block,
+                                        const std::string& diagnosis);
+  void Enter(Device& device, void* address, Block block);
+  void ReturnToCore(Device& device, void* address, const Block& block);
+  void ReportToProfiler(DeviceIndex device, void* address, int64_t change);
+
+  caching::CUDAAllocator& stock_;
+  std::vector<std::unique_ptr<Device>> devices_;
+  std::atomic<bool> closed_ = false;
+  Ledger ledger_;
+  IpcSender sender_;
+
+  std::mutex observers_mutex_;
+  std::vector<caching::OutOfMemoryObserver> observers_;
+};
+
+}  // namespace unfrag::torch_adapter
+
+#endif  // UNFRAG_TORCH_ADAPTER_HEAP_H_
