@@ -13,10 +13,19 @@ quietly() {
   }
 }
 
+# Until this subshell ends, others that name the same path wait here.
+take_turns() {
+  local lock
+  mkdir -p "$(dirname "$1")"
+  exec {lock}>"$1.lock"
+  flock "$lock"
+}
+
 # Each argument is a Debian package, or PROGRAM:PACKAGE if that program will do from any source.
-need_packages() {
+need_packages() (
   # Elsewhere, CMake or the shell names what is missing.
   command -v apt-get >/dev/null || return 0
+  take_turns "$downloads/apt"
   local item missing=() apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300)
   for item; do
     [[ $item == *:* ]] && command -v "${item%:*}" >/dev/null && continue
@@ -35,49 +44,41 @@ need_packages() {
   # One broken third-party source must not stop the installation.
   quietly "${apt[@]}" update || true
   quietly "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
-}
+)
+
+need_pip() { python3 -m pip --version &>/dev/null || need_packages python3-pip ca-certificates; }
 
 # Unpacks wheels into $downloads/NAME, unless the same ones are there: need_wheels NAME WHEEL...
 need_wheels() (
   local folder=$downloads/$1
   shift
-  mkdir -p "$downloads"
-  exec 9>"$folder.lock"
-  flock 9
+  take_turns "$folder"
   [[ $(cat "$folder/requested" 2>/dev/null) == "$*" ]] && return
-  python3 -m pip --version &>/dev/null || need_packages python3-pip ca-certificates || return
+  need_pip || return
   echo "Fetching into $folder: $*" >&2
   rm -rf "$folder"
   quietly python3 -m pip install --no-compile --target "$folder" "$@" || return
   echo "$*" >"$folder/requested"
 )
 
-# Succeeds if folder $1 is a CUDA toolkit of at least major version $2.
-is_toolkit() {
-  local version
-  version=$(sed -n 's/^#define CUDA_VERSION //p' "$1/include/cuda.h" 2>/dev/null)
-  [[ -n $version && -e $1/include/crt/host_defines.h ]] && ((version >= $2 * 1000))
-}
-
 # Points CUDA_HOME at headers of CUDA 13, which the tests' stand-in for the runtime needs.
 need_cuda_headers() {
   local folder
   for folder in "${CUDA_HOME:-}" "${CUDA_PATH:-}" /usr/local/cuda; do
-    if [[ -n $folder ]] && is_toolkit "$folder" 13; then
+    if [[ -e $folder/include/crt/host_defines.h && -d $folder/include/cccl ]] &&
+      grep -q '^#define CUDA_VERSION 13' "$folder/include/cuda.h"; then
       export CUDA_HOME=$folder
       return
     fi
   done
-  need_wheels cuda-headers 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*'
+  need_wheels cuda-headers 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' \
+    'nvidia-cuda-cccl==13.0.*'
   export CUDA_HOME=$downloads/cuda-headers/nvidia/cu13
 }
 
-# Arguments are further packages, as for need_packages.
 set_up() {
-  local pip=()
-  python3 -m pip --version &>/dev/null || pip=(python3-pip ca-certificates)
-  need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache git:git libabsl-dev \
-    libcli11-dev nlohmann-json3-dev zlib1g-dev libgmock-dev libbenchmark-dev "${pip[@]}" "$@"
+  need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache git:git python3:python3 \
+    libabsl-dev libcli11-dev nlohmann-json3-dev zlib1g-dev libgmock-dev libbenchmark-dev
   need_cuda_headers
   # These reach every build below, the wheel's and the sample projects' too. With the base folder,
   # builds in sibling folders share their compiled objects.

@@ -1,6 +1,241 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # The stages of `./run test --all` and `./run lint`. Sourced by ./run after setup.sh.
+#
+# A stage is a function stage_NAME, which stops at its first error. What it must install or download
+# goes in needs_NAME, which also runs ahead of time, while the main build keeps the cores busy.
 
+# Longest first, so that no core idles at the end.
+test_stages=(asan torch_newest torch_oldest tsan tests nvcc python bundle)
+lint_stages=(clang_tidy clang_format python_lint shellcheck)
+
+make_scratch() {
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+}
+
+# --- Tests ---
+
+run_ctest() {
+  ctest --test-dir "$1" --parallel "$cores" --output-on-failure --no-tests=error --timeout 600
+}
+
+needs_tests() { need_packages chromium:chromium; }
+# Unlike in plain `./run test`, a test that lacks something, such as a browser, is a failure.
 stage_tests() {
-  ctest --test-dir build --parallel "$cores" --output-on-failure --no-tests=error --timeout 600
+  run_ctest build | tee "$scratch/tests.txt"
+  ! grep -A20 'tests did not run' "$scratch/tests.txt"
+}
+
+needs_asan() {
+  need_packages clang++:clang
+  # Only some releases ship the sanitizers' libraries apart.
+  clang++ -fsanitize=address -x c++ - -o /dev/null <<<'int main() {}' 2>/dev/null ||
+    need_packages libclang-rt-dev
+}
+needs_tsan() { needs_asan; }
+
+# Builds and runs only some folders of tests/: sanitize NAME FLAGS FOLDER...
+sanitize() {
+  local folder=build-$1 flags="$2 -O1 -gline-tables-only -Werror" part
+  shift 2
+  configure "$folder" -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_CXX_COMPILER=clang++ \
+    -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_FLAGS="$flags"
+  for part; do cmake --build "$folder" --target "tests/$part/all"; done
+  for part; do run_ctest "$folder/tests/$part"; done
+}
+
+# Every target has -Wthread-safety under Clang, so -Werror makes that analysis part of these two.
+stage_asan() {
+  sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all" sim c_abi
+}
+stage_tsan() {
+  TSAN_OPTIONS=halt_on_error=1 sanitize tsan -fsanitize=thread c_abi
+}
+
+# With these, and a build folder as deep as build/ is, the compiler cache serves pip's builds.
+pip_building() {
+  need_wheels pip 'pip>=24' || return
+  python3 "$downloads/pip/pip" "$@" --quiet --config-settings build-dir=build-wheel \
+    --config-settings cmake.define.UNFRAG_CUDA_INCLUDE_DIR="$CUDA_HOME/include"
+}
+
+# Builds the wheel once for each run, and prints its path.
+wheel() (
+  take_turns "$scratch/wheel"
+  [[ -d $scratch/wheel ]] || pip_building wheel --wheel-dir "$scratch/wheel" . >&2 || return
+  ls "$scratch"/wheel/*.whl
+)
+
+needs_python() { need_wheels python-tests pytest 'cupy-cuda13x==14.*'; }
+stage_python() {
+  # A git URL of the working tree as it is, committed or not.
+  git init --quiet "$scratch/origin"
+  checkout_files | xargs -0 cp --parents --target-directory "$scratch/origin"
+  git -C "$scratch/origin" add .
+  git -C "$scratch/origin" -c user.name=test -c user.email=test@example.invalid commit -qm Snapshot
+  python3 -m venv --without-pip "$scratch/venv"
+  TMPDIR=$scratch CCACHE_BASEDIR=$scratch \
+    pip_building --python "$scratch/venv/bin/python" install "git+file://$scratch/origin"
+  rm -rf "$scratch/origin"
+
+  (cd "$scratch" && venv/bin/unfrag stress --device sim --steps 2)
+  PYTHONPATH=$downloads/python-tests \
+    "$scratch/venv/bin/python" -m pytest -q -p no:cacheprovider tests/python/package
+}
+
+# Prints the Python of an environment that has that PyTorch.
+torch_python() {
+  local folder
+  need_pip
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+  folder=$(tests/python/torch/make_env "$1") && echo "$folder/bin/python"
+}
+test_torch() {
+  UNFRAG_WHEEL=$(wheel)
+  UNFRAG_WHEEL=$UNFRAG_WHEEL tests/python/torch/run "$1"
+}
+needs_torch_oldest() { torch_python 2.11; }
+needs_torch_newest() { torch_python newest; }
+stage_torch_oldest() { test_torch 2.11; }
+stage_torch_newest() { test_torch newest; }
+
+need_rmm() { need_wheels rmm --no-deps 'librmm-cu13==26.10.*'; }
+
+needs_nvcc() {
+  need_wheels nvcc nvidia-cuda-{nvcc,runtime,crt,cccl}'==13.0.*' 'nvidia-nvvm==13.0.*'
+}
+stage_nvcc() {
+  local cuda=$downloads/nvcc/nvidia/cu13
+  # The tests stage installs from build/ too, and both write its manifest; this one has its own.
+  for part in runtime development; do
+    cmake --install build --prefix "$scratch/prefix" --component $part >/dev/null
+  done
+  cmake -S docs/examples/cuda -B "$scratch/nvcc" -DCMAKE_PREFIX_PATH="$scratch/prefix" \
+    -DCMAKE_CUDA_COMPILER="$cuda/bin/nvcc" -DCMAKE_CUDA_FLAGS="-L$cuda/lib -Werror=all-warnings"
+  cmake --build "$scratch/nvcc"
+  "$cuda/bin/nvcc" -std=c++20 -Werror=all-warnings -Iinclude \
+    -I"$downloads/rmm/librmm/include/rapids" -c docs/examples/cuda/memory_resource.cu -o /dev/null
+}
+
+make_bundle() {
+  UNFRAG_WHEEL=$(wheel)
+  UNFRAG_WHEEL=$UNFRAG_WHEEL perf/bundle/make build "$1"
+}
+stage_bundle() {
+  make_bundle "$scratch/bundle"
+  mv "$scratch/bundle" "$scratch/moved bundle"
+  "$scratch/moved bundle/run" --device sim --output build/logs/bundle-results.txt
+}
+
+# --- Lint ---
+
+# The project's files that match the given patterns, committed or not, each ended by a null.
+checkout_files() {
+  git ls-files -z --cached --others --exclude-standard -- "$@" |
+    while IFS= read -rd '' file; do [[ ! -e $file ]] || printf '%s\0' "$file"; done
+}
+
+needs_clang_format() { need_packages clang-format-14:clang-format-14; }
+stage_clang_format() {
+  checkout_files '*.h' '*.c' '*.cc' '*.cu' | xargs -0 clang-format-14 --dry-run --Werror
+}
+
+needs_clang_tidy() {
+  need_packages clang-tidy-14:clang-tidy-14
+  needs_torch_oldest
+}
+stage_clang_tidy() {
+  configure_everything
+  checkout_files '*.c' '*.cc' | PYTHONPATH=lib/python "$(torch_python 2.11)" .ci/tidy.py "$cores"
+}
+
+needs_python_lint() { need_wheels python-lint ruff==0.17.8 mypy==2.5.0; }
+stage_python_lint() {
+  export PYTHONPATH=$downloads/python-lint
+  "$PYTHONPATH/bin/ruff" format --diff
+  "$PYTHONPATH/bin/ruff" check
+  python3 -m mypy
+}
+
+needs_shellcheck() { need_packages shellcheck:shellcheck; }
+stage_shellcheck() {
+  checkout_files | xargs -0 grep -IlZE '^#!/.*\b(ba)?sh$' | xargs -0 shellcheck --external-sources --check-sourced
+}
+
+# --- Running stages ---
+
+# The main build, with the parts that need downloads switched on.
+configure_everything() {
+  need_rmm
+  configure build -DCMAKE_BUILD_TYPE=Release -DUNFRAG_RMM_DIR="$downloads/rmm/librmm"
+}
+
+stage_build() {
+  configure_everything
+  cmake --build build
+}
+
+needs_of() { if [[ $(type -t "needs_$1") ]]; then "needs_$1"; fi; }
+
+# Prints the whole output if the stage fails, and otherwise the lines that count its tests.
+run_stage() {
+  local log=build/logs/$1.log start=$SECONDS result=passed
+  # Not in a condition, where the shell would go on after errors.
+  (
+    needs_of "$1"
+    "stage_$1"
+  ) >"$log" 2>&1 &
+  wait $! || result=FAILED
+  printf '%-14s %s in %4d s\n' "$1" $result $((SECONDS - start)) >"$scratch/$1.result"
+  take_turns "$scratch/output"
+  if [[ $result == passed ]]; then grep -E '[0-9]+.* passed' "$log" || true; else cat "$log"; fi
+  cat "$scratch/$1.result"
+}
+
+# Runs stages, as many at a time as there are cores. Ends the script if any has failed.
+run_stages() {
+  local stage
+  for stage; do
+    while (($(jobs -pr | wc -l) >= cores)); do wait -n || true; done
+    run_stage "$stage" &
+  done
+  wait
+  for stage; do
+    grep -q passed "$scratch/$stage.result" || exit_with_summary 1
+  done
+}
+
+exit_with_summary() {
+  printf '\n%s\n%-14s %14d s\n' "$(cat "$scratch"/*.result)" all $SECONDS
+  exit "$1"
+}
+
+prepare_stages() {
+  local stage
+  for stage; do
+    if [[ ! $(type -t "stage_$stage") ]]; then
+      echo "There is no stage \"$stage\". Choose from: ${test_stages[*]} ${lint_stages[*]}" >&2
+      exit 2
+    fi
+  done
+  make_scratch
+  mkdir -p build/logs
+  echo "Running $*; output goes to build/logs/"
+}
+
+test_all() {
+  (($#)) || set -- "${test_stages[@]}"
+  prepare_stages "$@"
+  # A failure here shows when the stage asks again.
+  (for stage; do needs_of "$stage" || true; done &>build/logs/downloads.log &)
+  run_stages build
+  run_stages "$@"
+  exit_with_summary 0
+}
+
+lint() {
+  (($#)) || set -- "${lint_stages[@]}"
+  prepare_stages "$@"
+  run_stages "$@"
+  exit_with_summary 0
 }
