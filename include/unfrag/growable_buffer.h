@@ -19,12 +19,13 @@ class GrowableBuffer {
   static absl::StatusOr<std::unique_ptr<GrowableBuffer>> Create(Allocator& allocator,
                                                                 size_t max_bytes,
                                                                 const std::string& tag = "");
-  // Shrinks to nothing on the stream of the last Resize, which must still exist or be detached.
+  // Frees the buffer like a block: a stream that has used it must still exist, or be detached.
   ~GrowableBuffer();
   GrowableBuffer(const GrowableBuffer&) = delete;
   GrowableBuffer& operator=(const GrowableBuffer&) = delete;
 
-  // Changes the size in the order of `stream`. Bytes below both sizes keep their values. Other
+  // Changes the size in the order of `stream`. Bytes below both sizes keep their values. Each
+  // stream named here counts as using the buffer; other
   // streams that use the buffer are declared with Allocator::RecordUse(data(), stream).
   absl::Status Resize(size_t bytes, Stream stream = nullptr);
 

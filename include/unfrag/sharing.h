@@ -11,7 +11,7 @@
 namespace unfrag {
 
 // A block for NCCL, RDMA or another process: one new physical handle at the recommended
-// granularity, whose pages never move and serve no other block. It is zeroed on `stream`, counts
+// granularity, whose pages never move and serve no other block. It starts as zeros, counts
 // against the budget, and is freed like any block.
 absl::StatusOr<void*> AllocateDedicated(Allocator& allocator, size_t bytes, Stream stream = nullptr,
                                         const char* tag = nullptr);

@@ -1,0 +1,157 @@
+#include "lib/allocator/assembly.h"
+
+#include <algorithm>
+
+#include "lib/allocator/release.h"
+#include "lib/base/status.h"
+
+namespace unfrag::internal {
+namespace {
+
+// Addresses are cheap, and moving chunks needs room to move them to. The default pool gets enough
+// at once; other pools may be many, so they start small and double.
+Bytes PreferredRegionSize(const Engine& engine, const Request& request) {
+  if (request.pool->purpose == Pool::Purpose::kDedicatedBlock) return request.size;
+  Bytes least = request.arena->chunk_size() * 16;
+  if (request.pool->id == PoolId::kDefault) {
+    least =
+        request.arena == &request.pool->large ? engine.device_bytes * 4 : engine.device_bytes / 16;
+  }
+  return std::min(kMaxBytes, std::max({least, request.arena->reserved_bytes(), request.size * 2}));
+}
+
+}  // namespace
+
+bool Assembly::TakeFreeRange() {
+  if (!request_.anywhere()) return false;
+  const Guard hot(engine_.hot);
+  block_ = request_.arena->TakeAligned(request_.size, request_.alignment, request_.stream,
+                                       Arena::kFullSearch);
+  return block_ != nullptr;
+}
+
+Bytes Assembly::room() const {
+  engine_.slow.AssumeHeld();
+  return capacity_.Beyond(engine_.chunks.physical());
+}
+
+absl::StatusOr<bool> Assembly::Assemble(Bytes remap_above, Bytes limit) {
+  engine_.slow.AssumeHeld();
+  UNFRAG_ASSIGN(const Driver::MemoryInfo memory, engine_.driver->GetMemoryInfo());
+  const Bytes promised = engine_.Capacity(memory);
+  for (bool region_added = false;;) {
+    capacity_ = std::min(promised, ceiling_);
+    const Bytes physical = engine_.chunks.physical();
+    const Bytes most = std::min(limit, capacity_).Beyond(physical);
+    UNFRAG_ASSIGN(std::optional<Move> move,
+                  Prepare({std::min(most, remap_above.Beyond(physical)), most}));
+    if (!move) {
+      const bool lacks_only_addresses = missing_ <= most && request_.anywhere();
+      if (!lacks_only_addresses || std::exchange(region_added, true)) return false;
+      address_error_ = AddRegion();
+      if (!address_error_.ok()) return false;
+      continue;
+    }
+
+    const absl::Status status = Complete(*move);
+    if (status.ok()) return true;
+    if (!absl::IsResourceExhausted(status) || move->wanted_growth().empty()) return status;
+    // Someone else took the memory, or the page tables need some. Plan again for less.
+    constexpr int kPatience = 4;
+    const Bytes less =
+        std::min(move->achieved_growth(), move->wanted_growth() - request_.arena->chunk_size());
+    ceiling_ = physical + (++refusals_ < kPatience ? less : Bytes());
+    driver_refusal_ = status;
+  }
+}
+
+absl::StatusOr<std::optional<Move>> Assembly::Prepare(Growth growth) {
+  engine_.slow.AssumeHeld();
+  const Guard hot(engine_.hot);
+  Arena& arena = *request_.arena;
+  const ChunkTable& table = engine_.chunks.table();
+  // A graph replays on streams that the allocator never sees, so order on this one is not enough.
+  const StreamId taker = request_.pool->pinned() ? StreamId::kNone : request_.stream;
+  const Donors donors(engine_.options.remap ? engine_.books.LendingArenas() : std::vector<Arena*>(),
+                      table, arena.kind(), taker);
+  const Scene scene = {arena, table, donors, outlook_.capturing ? nullptr : &outlook_.done,
+                       request_.stream};
+  const Bytes needed =
+      Range::At(request_.at.value_or(Address()), request_.size).Outer(arena.chunk_size()).size();
+  missing_ = needed.Beyond(donors.total());
+
+  std::optional<Plan> plan;
+  if (request_.anywhere()) {
+    plan = PlanCheapest(scene, FindWindows(scene, request_.size, request_.alignment), growth);
+  } else if (request_.at) {
+    UNFRAG_ASSIGN(plan, PlanFixed(scene, growth));
+  } else {
+    plan = PlanFills(scene, request_.slots, {}, growth);
+  }
+  if (!plan) return std::nullopt;
+
+  for (const Extent& extent : plan->evictions) {
+    engine_.books.Note(Event::Kind::kVacate, extent.range, request_.stream, extent.arena->pool());
+  }
+  std::optional<Move> move(std::in_place, *std::move(plan), arena, engine_.chunks);
+  move->Claim();
+  return move;
+}
+
+absl::StatusOr<std::optional<Plan>> Assembly::PlanFixed(const Scene& scene, Growth growth) const {
+  const Range block = Range::At(*request_.at, request_.size);
+  Span* first = scene.arena.SpanAt(block.begin);
+  bool usable = true;
+  for (const Span* span = first; span == nullptr || span->address < block.end; span = span->after) {
+    if (span == nullptr || span->Is(Span::State::kLive) || span->Is(Span::State::kEdge)) {
+      return absl::InvalidArgumentError("the range is not free, or not all within the pool");
+    }
+    usable &= span->pending.UsableBy(request_.stream);
+  }
+  return usable ? PlanAt(scene, block, first, growth) : std::nullopt;
+}
+
+absl::Status Assembly::Complete(Move& move) {
+  absl::Status status = move.Map();
+  const Guard hot(engine_.hot);
+  if (!status.ok()) {
+    move.Abort();
+    return status;
+  }
+  block_ = move.Commit();
+  NoteFills(move);
+  return status;
+}
+
+void Assembly::NoteFills(const Move& move) {
+  const Bytes slot = request_.arena->chunk_size();
+  const std::vector<Fill>& fills = move.plan().fills;
+  for (auto fill = fills.begin(); fill != fills.end();) {
+    const bool grown = fill->chunk == nullptr;
+    Range run = {fill->slot, fill->slot};
+    for (; fill != fills.end() && fill->slot == run.end && (fill->chunk == nullptr) == grown;
+         ++fill)
+      run.end += slot;
+    if (!grown) engine_.books.counters.remapped_bytes += run.size().count();
+    engine_.books.Note(grown ? Event::Kind::kGrow : Event::Kind::kRemap, run, request_.stream,
+                       request_.pool->id);
+  }
+}
+
+absl::Status Assembly::AddRegion() {
+  engine_.slow.AssumeHeld();
+  Arena& arena = *request_.arena;
+  const Bytes least =
+      request_.size + (request_.alignment > kBlockStep ? request_.alignment : Bytes());
+  const Bytes preferred = PreferredRegionSize(engine_, request_);
+  absl::StatusOr<Range> range = engine_.chunks.Reserve(least, preferred, arena.chunk_size());
+  if (!range.ok() && !outlook_.capturing && ReleaseRegions(engine_, outlook_.done).ok()) {
+    range = engine_.chunks.Reserve(least, preferred, arena.chunk_size());
+  }
+  if (!range.ok()) return range.status();
+  const Guard hot(engine_.hot);
+  arena.AddRegion(*range);
+  return absl::OkStatus();
+}
+
+}  // namespace unfrag::internal

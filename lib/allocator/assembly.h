@@ -1,0 +1,55 @@
+#ifndef UNFRAG_LIB_ALLOCATOR_ASSEMBLY_H_
+#define UNFRAG_LIB_ALLOCATOR_ASSEMBLY_H_
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "lib/allocator/engine.h"
+#include "lib/allocator/request.h"
+#include "lib/compaction/move.h"
+
+namespace unfrag::internal {
+
+// Builds a request's block from what its stream may use without waiting: free ranges, free chunks
+// from elsewhere, and new chunks. Lives for one miss, with the slow lock held.
+class Assembly {
+ public:
+  Assembly(Engine& engine, const Request& request, const Outlook& outlook)
+      : engine_(engine), request_(request), outlook_(outlook) {}
+
+  bool TakeFreeRange();
+  // Grows while the footprint is within `remap_above`, then moves free chunks, then grows on up to
+  // `limit` or the capacity. False if that is not enough.
+  absl::StatusOr<bool> Assemble(Bytes remap_above, Bytes limit);
+
+  Span* block() const { return block_; }
+  // These two as of the last Assemble: how much more could be held, and how little must be held
+  // for the missing chunks to fit.
+  Bytes room() const;
+  Bytes MostToKeep() const { return capacity_.Beyond(missing_); }
+  const absl::Status& address_error() const { return address_error_; }
+  const absl::Status& driver_refusal() const { return driver_refusal_; }
+
+ private:
+  // Plans, and claims what the plan needs before any hit can take it.
+  absl::StatusOr<std::optional<Move>> Prepare(Growth growth);
+  absl::StatusOr<std::optional<Plan>> PlanFixed(const Scene& scene, Growth growth) const;
+  absl::Status Complete(Move& move);
+  void NoteFills(const Move& move) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.hot);
+  absl::Status AddRegion();
+
+  Engine& engine_;
+  const Request& request_;
+  const Outlook& outlook_;
+  Span* block_ = nullptr;
+  Bytes capacity_;
+  Bytes ceiling_{kUnlimited};  // Where the driver refused, whatever it had promised (rule 15).
+  Bytes missing_;
+  int refusals_ = 0;
+  absl::Status address_error_;
+  absl::Status driver_refusal_;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_ALLOCATOR_ASSEMBLY_H_

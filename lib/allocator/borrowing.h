@@ -1,0 +1,44 @@
+#ifndef UNFRAG_LIB_ALLOCATOR_BORROWING_H_
+#define UNFRAG_LIB_ALLOCATOR_BORROWING_H_
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "lib/allocator/engine.h"
+#include "lib/allocator/request.h"
+
+namespace unfrag::internal {
+
+// Makes freed memory usable by a request's stream before its work has ended, by making that stream
+// wait on the GPU. The oldest frees come first, as they hold it up least. Lives for one miss, with
+// the slow lock held.
+class Borrower {
+ public:
+  Borrower(Engine& engine, const Request& request, Outlook& outlook)
+      : engine_(engine), request_(request), outlook_(outlook) {}
+
+  // One free span that can hold the request. False if there is none.
+  absl::StatusOr<bool> BorrowOldestFit();
+  // All that was freed up to the next fence, wherever it could help. False if nothing is left.
+  absl::StatusOr<bool> BorrowOldest();
+  absl::Status BorrowRange(Range range);
+
+ private:
+  bool CanBorrow(const Pending& work) const;
+  absl::Status WaitFor(std::vector<Pending> work);
+  Pending Adopted(const Pending& work) const;
+  void AdoptSpans(Arena& arena, absl::FunctionRef<bool(const Span&)> wanted) const;
+  bool takes_chunks() const { return engine_.options.remap && !request_.pool->pinned(); }
+  std::vector<Arena*> Sources() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.hot);
+
+  Engine& engine_;
+  const Request& request_;
+  Outlook& outlook_;
+  Tick borrowed_through_ = 0;
+  bool waited_ = false;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_ALLOCATOR_BORROWING_H_

@@ -1,0 +1,145 @@
+#include "lib/allocator/miss.h"
+
+#include <algorithm>
+
+#include "lib/allocator/assembly.h"
+#include "lib/allocator/borrowing.h"
+#include "lib/allocator/census.h"
+#include "lib/allocator/release.h"
+#include "lib/allocator/upkeep.h"
+#include "lib/base/status.h"
+
+namespace unfrag::internal {
+namespace {
+
+// One request's way down the list of steps. Each step says whether it served the request.
+class Miss {
+ public:
+  Miss(Engine& engine, Request request)
+      : engine_(engine),
+        request_(std::move(request)),
+        assembly_(engine, request_, outlook_),
+        borrower_(engine, request_, outlook_) {}
+
+  absl::StatusOr<Served> Serve() {
+    engine_.slow.AssumeHeld();
+    UNFRAG_ASSIGN(outlook_, CatchUp(engine_, request_.stream, Settling::kByRule));
+    UNFRAG_ASSIGN(bool served, TrySteps());
+    // At the very limit, the other arena may still have a gap, or chunks that are small enough.
+    if (!served && request_.anywhere() && request_.pool->purpose == Pool::Purpose::kGeneral) {
+      Pool& pool = *request_.pool;
+      request_.arena = request_.arena == &pool.small ? &pool.large : &pool.small;
+      UNFRAG_ASSIGN(served, TrySteps());
+    }
+    if (served) return Served{assembly_.block(), request_.arena};
+    if (!assembly_.address_error().ok()) return assembly_.address_error();
+    return OutOfMemory(engine_, request_.bytes, request_.stream, assembly_.driver_refusal());
+  }
+
+ private:
+  absl::StatusOr<bool> TrySteps() {
+    for (const auto step : {&Miss::TakeFreeRange, &Miss::GrowOrRemap, &Miss::WaitOnStreams,
+                            &Miss::GrowToTheLimit, &Miss::WaitOnHost}) {
+      UNFRAG_ASSIGN(const bool served, (this->*step)());
+      if (served || std::exchange(hopeless_, false)) return served;
+    }
+    return false;
+  }
+
+  // Catching up may have freed something that fits.
+  absl::StatusOr<bool> TakeFreeRange() {
+    if (request_.at) UNFRAG_TRY(borrower_.BorrowRange(Range::At(*request_.at, request_.size)));
+    return assembly_.TakeFreeRange();
+  }
+
+  absl::StatusOr<bool> GrowOrRemap() {
+    engine_.slow.AssumeHeld();
+    if (!request_.prefer_growth) decision_ = Decide(engine_, request_.bytes);
+    UNFRAG_ASSIGN(const bool served, AssembleAsPreferred());
+    hopeless_ = !served && CannotFit();
+    return served;
+  }
+
+  // Takes over other streams' freed memory: a range that fits, or else more and more of the rest.
+  absl::StatusOr<bool> WaitOnStreams() {
+    UNFRAG_ASSIGN(bool borrowed, borrower_.BorrowOldestFit());
+    if (borrowed && assembly_.TakeFreeRange()) return true;
+    while (true) {
+      UNFRAG_ASSIGN(borrowed, borrower_.BorrowOldest());
+      if (!borrowed || assembly_.TakeFreeRange()) return borrowed;
+      UNFRAG_ASSIGN(const bool served, AssembleAsPreferred());
+      if (served) return true;
+    }
+  }
+
+  // Overrules the policy, and if need be trades free chunks of other kinds for new ones.
+  absl::StatusOr<bool> GrowToTheLimit() {
+    engine_.slow.AssumeHeld();
+    const Bytes remap_above(decision_.remap_above_bytes);
+    UNFRAG_ASSIGN(const bool served, assembly_.Assemble(remap_above, Bytes(kUnlimited)));
+    if (served || outlook_.capturing || !engine_.options.remap) return served;
+    const Bytes held = engine_.chunks.physical();
+    UNFRAG_TRY(ReleaseChunks(engine_, assembly_.MostToKeep(), request_.arena->kind()));
+    if (engine_.chunks.physical() == held) return false;
+    return assembly_.Assemble(remap_above, Bytes(kUnlimited));
+  }
+
+  absl::StatusOr<bool> WaitOnHost() {
+    engine_.slow.AssumeHeld();
+    if (outlook_.capturing) return false;
+    UNFRAG_ASSIGN(outlook_, WaitAndCatchUp(engine_, request_.stream));
+    if (assembly_.TakeFreeRange()) return true;
+    return GrowToTheLimit();
+  }
+
+  absl::StatusOr<bool> AssembleAsPreferred() {
+    return assembly_.Assemble(
+        Bytes(decision_.remap_above_bytes),
+        Bytes(std::max(decision_.remap_above_bytes, decision_.wait_above_bytes)));
+  }
+
+  // Whether no amount of waiting could help. Hosts probe with such requests, so they must be cheap.
+  bool CannotFit() {
+    engine_.slow.AssumeHeld();
+    const Arena& arena = *request_.arena;
+    Bytes within_reach = assembly_.room() + TakeCensus(engine_).free();
+    const Guard hot(engine_.hot);
+    const Bytes unused = arena.backed_bytes() - arena.live_bytes();
+    // Part-used chunks can help at both ends of the block.
+    within_reach += request_.pool->pinned() ? unused : std::min(unused, arena.chunk_size() * 2);
+    return request_.size > within_reach;
+  }
+
+  Engine& engine_;
+  Request request_;
+  Outlook outlook_;
+  Policy::Decision decision_;
+  Assembly assembly_;
+  Borrower borrower_;
+  bool hopeless_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<Served> ServeMiss(Engine& engine, const Request& request) {
+  {
+    const Guard hot(engine.hot);
+    ++engine.books.counters.misses;
+  }
+  return Miss(engine, request).Serve();
+}
+
+absl::Status OutOfMemory(Engine& engine, uint64_t bytes, StreamId stream,
+                         const absl::Status& detail) {
+  {
+    const Guard hot(engine.hot);
+    ++engine.books.counters.failures;
+    engine.books.Note(Event::Kind::kOutOfMemory, Range::At(Address(), Bytes(bytes)), stream);
+  }
+  UNFRAG_ASSIGN(const Situation situation, DescribeSituation(engine));
+  std::string text = ExplainOutOfMemory(situation, bytes);
+  if (!detail.ok()) absl::StrAppend(&text, "\nThe driver said: ", detail.message());
+  return absl::ResourceExhaustedError(text);
+}
+
+}  // namespace unfrag::internal

@@ -1,0 +1,137 @@
+#include "lib/compaction/plan.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "absl/container/flat_hash_set.h"
+
+namespace unfrag::internal {
+namespace {
+
+// Hands out each donor at most once, and notes the evictions that this takes.
+class DonorPicker {
+ public:
+  DonorPicker(const Scene& scene, Range keep, std::vector<Extent>& evictions)
+      : scene_(scene),
+        slot_(scene.arena.chunk_size()),
+        keep_(keep.Outer(slot_)),
+        evictions_(evictions) {}
+
+  bool Take(const Chunk& chunk) {
+    if (!scene_.donors.Offers(chunk) || (chunk.home && keep_.Contains(*chunk.home))) return false;
+    if (!taken_.insert(&chunk).second) return false;
+    if (!chunk.home) return true;
+    const Extent& source = *scene_.donors.ExtentAt(*chunk.home);
+    const Range slot = Range::At(*chunk.home, slot_);
+    Extent* last = evictions_.empty() ? nullptr : &evictions_.back();
+    if (last != nullptr && last->span == source.span && last->range.end == slot.begin) {
+      last->range.end = slot.end;
+    } else {
+      evictions_.push_back({source.arena, source.span, slot});
+    }
+    return true;
+  }
+
+  std::vector<Chunk*> TakeSpares(size_t count) {
+    std::vector<Chunk*> chunks;
+    for (Chunk* chunk : scene_.donors.spares()) {
+      if (chunks.size() == count) break;
+      if (Take(*chunk)) chunks.push_back(chunk);
+    }
+    return chunks;
+  }
+
+  // Short extents go first: they are the least likely to serve a request where they lie. Chunks
+  // keep their order, so that their aliases can be revived as a run.
+  void TakeFromSpans(size_t count, std::vector<Chunk*>& chunks) {
+    if (count == 0) return;
+    std::vector<Extent> extents = scene_.donors.extents();
+    std::stable_sort(extents.begin(), extents.end(),
+                     [](const Extent& a, const Extent& b) { return a.span->size < b.span->size; });
+    for (const Extent& extent : extents) {
+      const size_t first = chunks.size();
+      for (Address end = extent.range.end; end > extent.range.begin && count > 0;
+           end = end - slot_) {
+        Chunk* chunk = scene_.table.homes().at(end - slot_);
+        if (!Take(*chunk)) continue;
+        chunks.push_back(chunk);
+        --count;
+      }
+      std::reverse(chunks.begin() + static_cast<ptrdiff_t>(first), chunks.end());
+    }
+  }
+
+ private:
+  const Scene& scene_;
+  const Bytes slot_;
+  const Range keep_;
+  std::vector<Extent>& evictions_;
+  absl::flat_hash_set<const Chunk*> taken_;
+};
+
+}  // namespace
+
+std::optional<Plan> PlanCheapest(const Scene& scene, std::vector<Window> windows, Growth growth) {
+  const auto dearer = [](const Window& a, const Window& b) {
+    return std::tie(a.cost, a.block.begin) > std::tie(b.cost, b.block.begin);
+  };
+  // A fragile window fails if it needs one chunk in two places. Past a few, it is not worth trying.
+  int fragile_tries = 16;
+  std::make_heap(windows.begin(), windows.end(), dearer);
+  for (; !windows.empty(); windows.pop_back()) {
+    std::pop_heap(windows.begin(), windows.end(), dearer);
+    const Window& window = windows.back();
+    if (window.gaps > growth.limit + scene.donors.TotalOutside(window.block)) continue;
+    if (window.fragile && fragile_tries-- <= 0) continue;
+    if (auto plan = PlanAt(scene, window.block, window.hint, growth)) return plan;
+  }
+  return std::nullopt;
+}
+
+std::optional<Plan> PlanAt(const Scene& scene, Range block, Span* hint, Growth growth) {
+  const Bytes slot_size = scene.arena.chunk_size();
+  std::vector<Address> slots;
+  for (const Span* span = hint; span->address < block.end; span = span->after) {
+    if (!span->Is(Span::State::kHole)) continue;
+    const Range gap = span->range().Intersect(block.Outer(slot_size));
+    for (Address slot = gap.begin; slot < gap.end; slot += slot_size) slots.push_back(slot);
+  }
+  std::optional<Plan> plan = PlanFills(scene, slots, block, growth);
+  if (plan) {
+    plan->block = block;
+    plan->hint = hint;
+  }
+  return plan;
+}
+
+std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& slots, Range keep,
+                              Growth growth) {
+  Plan plan;
+  DonorPicker picker(scene, keep, plan.evictions);
+  size_t open = 0;
+  for (const Address slot : slots) {
+    Fill& fill = plan.fills.emplace_back(Fill{slot});
+    if (const auto found = scene.table.aliases().find(slot); found != scene.table.aliases().end()) {
+      const Alias& alias = found->second;
+      fill.revive = alias.accessible && picker.Take(*alias.chunk);
+      fill.unmap_first = !fill.revive;
+      if (fill.revive) fill.chunk = alias.chunk;
+      if (fill.unmap_first && !scene.CanUnmap(alias)) return std::nullopt;
+    }
+    if (!fill.revive) ++open;
+  }
+
+  const Bytes slot_size = scene.arena.chunk_size();
+  std::vector<Chunk*> moved = picker.TakeSpares(open);
+  const size_t eager = std::min(open - moved.size(), growth.eager / slot_size);
+  picker.TakeFromSpans(open - moved.size() - eager, moved);
+  if (open - moved.size() > growth.limit / slot_size) return std::nullopt;
+
+  auto next = moved.begin();
+  for (Fill& fill : plan.fills) {
+    if (!fill.revive && next != moved.end()) fill.chunk = *next++;
+  }
+  return plan;
+}
+
+}  // namespace unfrag::internal

@@ -1,0 +1,40 @@
+#ifndef UNFRAG_LIB_COMPACTION_WINDOWS_H_
+#define UNFRAG_LIB_COMPACTION_WINDOWS_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "lib/chunks/chunk_table.h"
+#include "lib/compaction/donors.h"
+#include "lib/space/arena.h"
+
+namespace unfrag::internal {
+
+// What planning may look at.
+struct Scene {
+  bool CanUnmap(const Alias& alias) const { return done != nullptr && done->Covers(alias.users); }
+
+  const Arena& arena;
+  const ChunkTable& table;
+  const Donors& donors;
+  const Progress* done;  // Null while nothing may be unmapped.
+  StreamId stream;
+};
+
+// A place for a block, of which some slots are holes.
+struct Window {
+  Range block;
+  Span* hint = nullptr;  // The span where it starts.
+  Bytes gaps;            // Its holes, in whole slots.
+  uint64_t cost = 0;     // An estimate of the driver time to fill them.
+  // Whether it counts on reviving an alias that could not be unmapped instead.
+  bool fragile = false;
+};
+
+// The windows worth a look: in each run of holes and usable free spans, those that start or end
+// where the run changes. None of them touches more fresh chunks than its size demands.
+std::vector<Window> FindWindows(const Scene& scene, Bytes size, Bytes alignment);
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_COMPACTION_WINDOWS_H_

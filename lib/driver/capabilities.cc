@@ -1,0 +1,66 @@
+#include "lib/driver/capabilities.h"
+
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/status.h"
+
+namespace unfrag::internal {
+namespace {
+
+// `wanted`, then less and less of it.
+std::vector<Sharing> FallbacksOf(Sharing wanted) {
+  std::vector<Sharing> fallbacks;
+  for (const bool fabric : {true, false}) {
+    for (const bool rdma : {true, false}) {
+      if (fabric <= wanted.fabric && rdma <= wanted.rdma) {
+        fallbacks.push_back({wanted.processes, fabric, rdma});
+      }
+    }
+  }
+  if (wanted.processes) fallbacks.push_back({});
+  return fallbacks;
+}
+
+absl::Status RunTrial(const Driver& driver, Sharing sharing, Range range) {
+  UNFRAG_ASSIGN(const Handle handle, driver.Create(range.size(), sharing));
+  const absl::Cleanup release = [&driver, handle] {
+    Retry([&] { return driver.Release(handle); }).IgnoreError();
+  };
+  UNFRAG_TRY(driver.Map(range, handle));
+  absl::Status status = driver.GrantAccess(range, {driver.ordinal()});
+  status.Update(Retry([&] { return driver.Unmap(range); }));
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<Granularities> QueryGranularities(const Driver& driver) {
+  const auto largest = [&](CUmemAllocationGranularity_flags which) -> absl::StatusOr<Bytes> {
+    UNFRAG_ASSIGN(Bytes step, driver.Granularity(driver.ordinal(), {}, which));
+    for (const Sharing sharing : FallbacksOf(driver.AdvertisedSharing())) {
+      step = std::max(step, driver.Granularity(driver.ordinal(), sharing, which).value_or(step));
+    }
+    return step;
+  };
+  UNFRAG_ASSIGN(const Bytes minimum, largest(CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  UNFRAG_ASSIGN(const Bytes recommended, largest(CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+  return Granularities{minimum, recommended.RoundUp(minimum)};
+}
+
+absl::StatusOr<Sharing> TrySharing(const Driver& driver, Sharing wanted, Bytes granularity) {
+  UNFRAG_ASSIGN(const Range range, driver.Reserve(granularity, granularity));
+  const absl::Cleanup unreserve = [&] {
+    Retry([&] { return driver.Unreserve(range); }).IgnoreError();
+  };
+  absl::Status status;
+  for (const Sharing sharing : FallbacksOf(wanted)) {
+    status = RunTrial(driver, sharing, range);
+    if (status.ok()) return sharing;
+    // A full device says nothing about what it can share.
+    if (absl::IsResourceExhausted(status)) break;
+  }
+  return status;
+}
+
+}  // namespace unfrag::internal

@@ -1,0 +1,213 @@
+#ifndef UNFRAG_LIB_SPACE_ARENA_H_
+#define UNFRAG_LIB_SPACE_ARENA_H_
+
+#include <limits>
+#include <list>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "lib/base/chunk_kind.h"
+#include "lib/base/pending.h"
+#include "lib/base/units.h"
+#include "lib/space/lanes.h"
+#include "lib/space/span.h"
+#include "unfrag/types.h"
+
+namespace unfrag::internal {
+
+// The addresses that one kind of chunk backs, and what each stretch of them is doing. Chunks sit
+// in "slots", at multiples of their size. Pure bookkeeping: no driver, no lock.
+//
+// No stream may use both of two neighbouring free spans: such spans are always merged.
+class Arena {
+ public:
+  struct Region {
+    Range slots() const { return {first_edge.address, last_edge.address}; }
+
+    Range reservation;
+    Span first_edge;
+    Span last_edge;
+  };
+  // How far Find looks among spans that are about the right size.
+  static constexpr int kQuickSearch = 4;
+  static constexpr int kFullSearch = std::numeric_limits<int>::max();
+
+  Arena(PoolId pool, ChunkKind kind, SpanStore& spans) : pool_(pool), kind_(kind), spans_(spans) {}
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+
+  PoolId pool() const { return pool_; }
+  ChunkKind kind() const { return kind_; }
+  Bytes chunk_size() const { return kind_.size; }
+  Bytes live_bytes() const { return live_; }
+  Bytes backed_bytes() const { return backed_; }  // All but the holes.
+  Bytes reserved_bytes() const;
+  std::vector<Address> BackedSlots() const;
+  Bytes AboutLongestSettled() const { return lanes_.settled().AboutLongest(); }
+  const std::list<Region>& regions() const { return regions_; }
+
+  // --- Hits ---
+
+  // The best free span for `size` that `stream` may use now, or null.
+  Span* Find(Bytes size, StreamId stream, int patience) {
+    Span* own = lanes_.OfStream(stream).Find(size, patience);
+    if (lanes_.settled().empty()) return own;
+    Span* settled = lanes_.settled().Find(size, patience);
+    return own == nullptr || (settled != nullptr && settled->bin < own->bin) ? settled : own;
+  }
+
+  // Makes the first `size` bytes of a free span live.
+  Span* TakeFront(Span* span, Bytes size) {
+    SizeBins& lane = lanes_.For(span->pending);
+    lane.Remove(span);
+    if (span->size > size) {
+      Span* rest = Split(span, span->address + size);
+      lane.File(rest, AtOpenEnd(rest));
+    }
+    span->state = Span::State::kLive;
+    live_ += size;
+    return span;
+  }
+
+  // As Find and TakeFront together, for any alignment.
+  Span* TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patience);
+
+  // Frees a live span, which `span->pending` may still touch.
+  void Free(Span* span) {
+    live_ -= span->size;
+    FileFree(span);
+  }
+
+  // --- Misses ---
+
+  void AddRegion(Range reservation);
+  // Forgets the regions that are one hole and that `may_drop` accepts. Returns their reservations.
+  std::vector<Range> DropEmptyRegions(absl::FunctionRef<bool(Range)> may_drop);
+  // The span that holds `address`, or null. Walks its region.
+  Span* SpanAt(Address address) const;
+
+  // Sets aside the free spans and holes in `range`, looking for it from `hint` upwards, and returns
+  // the first. Spans are only split here, so other hints stay good.
+  Span* Claim(Span* hint, Range range);
+  // The three ends of a claim: undone, turned into a hole, or turned into the live `block`. Mapping
+  // whole slots may leave free bytes at either side of the block, with their chunks' pending work.
+  void Unclaim(Span* first, Range range);
+  void MakeHole(Span* first, Range range);
+  Span* MakeLive(Span* first, Range range, Range block, const Pending& head, const Pending& tail);
+
+  // Joins or parts live spans.
+  void Fuse(Span* span) { Absorb(span, span->after); }
+  Span* SplitLive(Span* span, Address at) { return Split(span, at); }
+
+  // --- Streams ---
+
+  // Lets `revise` change the pending work of each unsettled free span, and merges what it can.
+  void RevisePending(absl::FunctionRef<Pending(const Span&)> revise);
+
+  // --- Inspection. Visitors must not change the arena. ---
+
+  // These three visit every such free span of at least `size`, and perhaps a few just under.
+  template <typename Visit>
+  void ForEachPending(Bytes size, Visit visit) const {
+    lanes_.ForEachPending(size, visit);
+  }
+  template <typename Visit>
+  void ForEachSettled(Bytes size, Visit visit) const {
+    lanes_.settled().ForEach(size, visit);
+  }
+  template <typename Visit>
+  void ForEachFree(Bytes size, Visit visit) const {
+    ForEachSettled(size, visit);
+    ForEachPending(size, visit);
+  }
+  template <typename Visit>
+  void ForEachHole(Visit visit) const {
+    holes_.ForEach(Bytes(), visit);
+  }
+  template <typename Visit>
+  void ForEachSpan(Visit visit) const {
+    for (const Region& region : regions_) {
+      for (Span* span = region.first_edge.after; span != &region.last_edge; span = span->after)
+        visit(span);
+    }
+  }
+
+  absl::Status Audit() const;
+
+ private:
+  // Whether the span could be lengthened without limit. Such a span is kept for a large request.
+  static bool AtOpenEnd(const Span* span) {
+    return span->after->Is(Span::State::kHole) && span->after->after->Is(Span::State::kEdge);
+  }
+
+  static bool Mergeable(const Pending& a, const Pending& b) {
+    if (a.settled() || b.settled()) return a.UsableBy(a.owner) && b.UsableBy(b.owner);
+    return a.owner == b.owner && a.owner_ready == b.owner_ready &&
+           (a.owner_ready || a.streams == b.streams);
+  }
+
+  // Cuts `span` at `at`. The upper part, which is returned, is in no bin.
+  Span* Split(Span* span, Address at) {
+    Span* upper = spans_.Take();
+    upper->address = at;
+    upper->size = span->end() - at;
+    upper->before = span;
+    upper->after = span->after;
+    upper->pending = span->pending;
+    upper->state = span->state;
+    span->after->before = upper;
+    span->after = upper;
+    span->size -= upper->size;
+    return upper;
+  }
+
+  // Extends `span` over `neighbour`, which is in no bin.
+  void Absorb(Span* span, Span* neighbour) {
+    span->address = std::min(span->address, neighbour->address);
+    span->size += neighbour->size;
+    neighbour->before->after = neighbour->after;
+    neighbour->after->before = neighbour->before;
+    spans_.Return(neighbour);
+  }
+
+  // Absorbs `neighbour` if it is free and the same streams could use both.
+  void TryMerge(Span* span, Span* neighbour) {
+    const Pending& theirs = neighbour->pending;
+    if (!neighbour->Is(Span::State::kFree) || !Mergeable(span->pending, theirs)) return;
+    lanes_.For(theirs).Remove(neighbour);
+    Pending& ours = span->pending;
+    if (ours.settled()) {
+      ours = theirs;
+    } else {
+      ours.tick = std::max(ours.tick, theirs.tick);
+      ours.streams |= theirs.streams;
+    }
+    Absorb(span, neighbour);
+  }
+
+  void FileFree(Span* span) {
+    span->state = Span::State::kFree;
+    TryMerge(span, span->before);
+    TryMerge(span, span->after);
+    lanes_.For(span->pending).File(span, AtOpenEnd(span));
+  }
+
+  void FileHole(Span* span);
+  void File(Span* span);
+  void Unfile(Span* span);
+  Span* FuseClaim(Span* first, Range range);
+
+  const PoolId pool_;
+  const ChunkKind kind_;
+  SpanStore& spans_;
+  Bytes live_;
+  Bytes backed_;
+  Lanes lanes_;
+  SizeBins holes_;
+  std::list<Region> regions_;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_SPACE_ARENA_H_

@@ -1,0 +1,67 @@
+#ifndef UNFRAG_LIB_SPACE_LANES_H_
+#define UNFRAG_LIB_SPACE_LANES_H_
+
+#include <array>
+#include <memory>
+
+#include "absl/container/btree_map.h"
+#include "lib/base/pending.h"
+#include "lib/space/size_bins.h"
+
+namespace unfrag::internal {
+
+// An arena's free spans, sorted by who may take them: anyone, one stream, or nobody yet.
+class Lanes {
+ public:
+  SizeBins& settled() { return settled_; }
+  const SizeBins& settled() const { return settled_; }
+
+  SizeBins& OfStream(StreamId stream) {
+    const Shortcut& shortcut = shortcuts_[static_cast<uint32_t>(stream) % shortcuts_.size()];
+    if (shortcut.stream == stream && shortcut.bins != nullptr) [[likely]]
+      return *shortcut.bins;
+    return LookUp(stream);
+  }
+
+  SizeBins& For(const Pending& pending) {
+    if (pending.settled()) return settled_;
+    return OfStream(pending.owner_ready ? pending.owner : kNobody);
+  }
+
+  template <typename Visit>
+  void ForEachPending(Bytes size, Visit visit) const {
+    for (const auto& [stream, bins] : pending_) bins->ForEach(size, visit);
+  }
+
+  // Streams come and go; their lanes must not pile up.
+  void DropEmpty() {
+    constexpr size_t kWorthKeeping = 32;
+    if (pending_.size() <= kWorthKeeping) return;
+    absl::erase_if(pending_, [](const auto& lane) { return lane.second->empty(); });
+    shortcuts_ = {};
+  }
+
+ private:
+  static constexpr auto kNobody = static_cast<StreamId>(~uint32_t{0});
+
+  struct Shortcut {
+    StreamId stream = StreamId::kNone;
+    SizeBins* bins = nullptr;
+  };
+
+  [[gnu::noinline]] SizeBins& LookUp(StreamId stream) {
+    std::unique_ptr<SizeBins>& bins = pending_[stream];
+    if (bins == nullptr) bins = std::make_unique<SizeBins>();
+    shortcuts_[static_cast<uint32_t>(stream) % shortcuts_.size()] = {stream, bins.get()};
+    return *bins;
+  }
+
+  std::array<Shortcut, 16> shortcuts_{};
+  // Ordered, so that the same program always gets the same addresses.
+  absl::btree_map<StreamId, std::unique_ptr<SizeBins>> pending_;
+  SizeBins settled_;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_SPACE_LANES_H_

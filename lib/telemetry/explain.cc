@@ -1,0 +1,111 @@
+#include "lib/telemetry/explain.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace unfrag::internal {
+namespace {
+
+std::string DescribeUsage(const Situation& situation) {
+  const Usage& usage = situation.usage;
+  std::string text =
+      absl::StrFormat("The %s of device %d:\n", FormatSize(usage.device_bytes), situation.device);
+  const auto row = [&](uint64_t bytes, const std::string& what) {
+    absl::StrAppendFormat(&text, "  %12s  %s\n", FormatSize(bytes), what);
+  };
+  row(usage.live_bytes, "live");
+  row(usage.pending_bytes, "freed, waiting on streams");
+  row(usage.pinned_bytes, "free, pinned by pools");
+  row(usage.stranded_bytes, "free, inside part-used chunks");
+  row(usage.idle_bytes, "free, in idle chunks");
+  row(usage.others_bytes, "held by other processes and libraries");
+  row(usage.unclaimed_bytes, "unclaimed");
+  if (situation.budget_bytes != kUnlimited) {
+    absl::StrAppend(&text, "The budget is ", FormatSize(situation.budget_bytes), ".\n");
+  }
+  if (situation.headroom_bytes != 0) {
+    absl::StrAppend(&text, "The headroom is ", FormatSize(situation.headroom_bytes), ".\n");
+  }
+  absl::StrAppend(&text, "The largest request that would succeed is ",
+                  FormatSize(usage.largest_allocation_bytes), ".\n");
+  if (!situation.largest_blocks.empty()) {
+    absl::StrAppend(&text, "Largest live blocks, of ", situation.stats.live_blocks, ":\n");
+  }
+  for (const Block& block : situation.largest_blocks) {
+    row(block.bytes,
+        absl::StrFormat("at %p%s%s", block.address, block.tag.empty() ? "" : "  ", block.tag));
+  }
+  return text;
+}
+
+// The cause that holds the most memory, if that would cover the shortfall. Otherwise the job is
+// simply too large.
+std::string Advise(const Situation& situation, uint64_t request_bytes) {
+  const Usage& usage = situation.usage;
+  if (request_bytes > usage.device_bytes)
+    return "check the size: it is more than the whole device.";
+  const uint64_t room =
+      usage.capacity_bytes - std::min(usage.capacity_bytes, situation.stats.physical_bytes);
+  if (request_bytes <= usage.idle_bytes + usage.pending_bytes + room) {
+    if (!situation.remap) return "turn remapping on: enough memory is free, but in pieces.";
+    if (situation.capturing) {
+      return "trim before the capture starts: while it runs, the allocator can neither wait for "
+             "freed memory nor release it.";
+    }
+  }
+  const bool budget_binds = usage.capacity_bytes == situation.budget_bytes;
+  struct Cause {
+    uint64_t bytes;
+    const char* cure;
+  };
+  const std::array causes = {
+      Cause{usage.unclaimed_bytes - std::min(usage.unclaimed_bytes, room),
+            budget_binds ? "raise the budget: the device has room."
+                         : "lower the headroom: the device has room."},
+      Cause{usage.pinned_bytes,
+            "destroy graphs and release pools that are no longer needed, or let graphs share a "
+            "pool."},
+      Cause{
+          usage.stranded_bytes,
+          "free the small long-lived blocks that keep chunks part-used, or allocate them together "
+          "or in a pool of their own. Remapping moves only wholly free chunks."},
+      Cause{budget_binds ? 0 : usage.others_bytes,
+            "stop other processes on this device, or shrink other libraries' caches."},
+  };
+  const Cause& largest =
+      *std::max_element(causes.begin(), causes.end(),
+                        [](const Cause& a, const Cause& b) { return a.bytes < b.bytes; });
+  if (largest.bytes > 0 && largest.bytes + usage.largest_allocation_bytes >= request_bytes)
+    return largest.cure;
+  return "use less memory, for example with a smaller batch: the live blocks and this request do "
+         "not fit together, so defragmenting cannot help.";
+}
+
+}  // namespace
+
+std::string Summarize(const Situation& situation) {
+  const Stats& stats = situation.stats;
+  std::string text = DescribeUsage(situation);
+  absl::StrAppendFormat(&text, "Held: %s (peak %s). Peak live: %s.\n",
+                        FormatSize(stats.physical_bytes), FormatSize(stats.peak_physical_bytes),
+                        FormatSize(stats.peak_live_bytes));
+  if (stats.sleeping_bytes != 0)
+    absl::StrAppend(&text, "Asleep: ", FormatSize(stats.sleeping_bytes), ".\n");
+  absl::StrAppendFormat(&text,
+                        "Allocations: %d (%d missed, %d failed). Remapped: %s. Waits: %d on "
+                        "streams, %d on the host.\n",
+                        stats.allocations, stats.misses, stats.failures,
+                        FormatSize(stats.remapped_bytes), stats.stream_waits, stats.host_waits);
+  return text;
+}
+
+std::string ExplainOutOfMemory(const Situation& situation, uint64_t request_bytes) {
+  return absl::StrCat("out of memory: cannot allocate ", FormatSize(request_bytes), ".\n",
+                      DescribeUsage(situation),
+                      "Most likely to help: ", Advise(situation, request_bytes));
+}
+
+}  // namespace unfrag::internal

@@ -1,0 +1,33 @@
+// Figures in words.
+
+#ifndef UNFRAG_LIB_TELEMETRY_EXPLAIN_H_
+#define UNFRAG_LIB_TELEMETRY_EXPLAIN_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "unfrag/options.h"
+#include "unfrag/telemetry.h"
+
+namespace unfrag::internal {
+
+struct Situation {
+  int device = 0;
+  Stats stats;
+  Usage usage;
+  std::vector<Block> largest_blocks;
+  uint64_t budget_bytes = kUnlimited;
+  uint64_t headroom_bytes = 0;
+  bool remap = true;
+  bool capturing = false;
+};
+
+std::string Summarize(const Situation& situation);
+
+// Says where the memory is, and names the one action most likely to make `request_bytes` fit.
+std::string ExplainOutOfMemory(const Situation& situation, uint64_t request_bytes);
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_TELEMETRY_EXPLAIN_H_
