@@ -49,6 +49,3 @@ target_compile_definitions(unfrag_tool PRIVATE UNFRAG_VERSION="${PROJECT_VERSION
 # Parsing flags and printing results take no time to run, but long to optimise.
 target_compile_options(unfrag_tool PRIVATE -O0)
 target_compile_options(unfrag_report PRIVATE -O1)
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/lib/allocator)
-  set_target_properties(unfrag_tool PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()
