@@ -229,11 +229,11 @@ TEST_F(Order, AChainOfTwoThousandStreamsIsOrdered) {
   for (int i = 0; i < 2000; ++i) {
     CUstream next = NewStream();
     CU(cuStreamWaitEvent(next, RecordOn(last), 0));
-    CU(cuMemsetD32Async(page_ + 4 * (i % 7), i, 1, next));
+    CU(cuMemsetD32Async(page_ + sizeof(uint32_t) * (i % 7), i, 1, next));
     last = next;
   }
   CU(cuStreamSynchronize(last));
-  EXPECT_EQ(WordAt(page_ + 4 * (1999 % 7)), 1999U);
+  EXPECT_EQ(WordAt(page_ + sizeof(uint32_t) * (1999 % 7)), 1999U);
 }
 
 }  // namespace

@@ -15,8 +15,8 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* statu
 CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** dependencies,
                                    const CUgraphEdgeData_st** edges, size_t* dependency_count);
-CUresult cuStreamGetCtx_v2(CUstream stream, CUcontext* context, CUgreenCtx_st** green);
-CUresult cuStreamGetDevice(CUstream stream, CUdevice* device);
+CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx_st** green);
+CUresult cuStreamGetDevice(CUstream handle, CUdevice* device);
 }
 // NOLINTEND(readability-redundant-declaration)
 
