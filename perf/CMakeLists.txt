@@ -16,6 +16,7 @@ target_compile_definitions(unfrag_gpu PRIVATE UNFRAG_INSTALL_LIBDIR="${CMAKE_INS
 unfrag_add_perf_library(trace absl::flat_hash_map absl::flat_hash_set
                         nlohmann_json::nlohmann_json ZLIB::ZLIB)
 unfrag_add_perf_library(replay unfrag unfrag_gpu unfrag_trace absl::btree)
+unfrag_add_perf_library(doctor unfrag unfrag_gpu)
 unfrag_add_perf_library(workloads unfrag_trace)
 unfrag_add_perf_library(report unfrag_replay nlohmann_json::nlohmann_json)
 
@@ -40,7 +41,7 @@ file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(unfrag_tool ${sources})
 unfrag_configure_target(unfrag_tool)
 set_target_properties(unfrag_tool PROPERTIES OUTPUT_NAME unfrag)
-target_link_libraries(unfrag_tool PRIVATE unfrag_report unfrag_workloads CLI11::CLI11)
+target_link_libraries(unfrag_tool PRIVATE unfrag_doctor unfrag_report unfrag_workloads CLI11::CLI11)
 if(TARGET unfrag_sim)
   add_dependencies(unfrag_tool unfrag_sim)
 endif()

@@ -13,6 +13,7 @@ absl::StatusOr<bool> ReplayCommand(const Flags& flags);
 absl::StatusOr<bool> FitCommand(const Flags& flags);
 absl::StatusOr<bool> StressCommand(const Flags& flags);
 absl::StatusOr<bool> ReportCommand(const Flags& flags);
+absl::StatusOr<bool> DoctorCommand(const Flags& flags);
 absl::StatusOr<bool> DemoCommand(const Flags& flags);
 
 }  // namespace unfrag::perf

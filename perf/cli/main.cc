@@ -22,6 +22,7 @@ class CommandLine {
     app_.footer(
         "Examples:\n"
         "  unfrag demo\n"
+        "  unfrag doctor\n"
         "  unfrag replay trace.csv.gz --capacity 24GiB\n"
         "  unfrag fit snapshot.pickle\n"
         "  unfrag report snapshot.pickle -o report.html\n"
@@ -66,6 +67,10 @@ class CommandLine {
     stress.add_option("--steps", flags_.steps, "Iterations (default: 30)")->type_name("N");
     AddCapacity(stress);
     AddRun(stress);
+
+    AddJson(Add("doctor", DoctorCommand, "Check that the allocator works on this machine",
+                "  unfrag doctor\n"
+                "  unfrag doctor --device 1 --json"));
   }
 
   ExitStatus Run(int argc, char** argv) {
@@ -124,6 +129,10 @@ class CommandLine {
         ->type_name("15%");
     app.add_option("--options", flags_.options, "Allocator options, as in remap=off,chunk=32MiB")
         ->type_name("LIST");
+    AddJson(app);
+  }
+
+  void AddJson(CLI::App& app) {
     app.add_flag("--json", flags_.json, "Print one JSON object, for scripts");
   }
 
