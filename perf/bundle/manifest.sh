@@ -1,0 +1,20 @@
+# shellcheck shell=bash disable=SC2154
+# What the bundle holds and what it runs, in order. Read by `make` and by `run`.
+#
+#   built PATH...                 files from the build folder, with the libraries that they need
+#   source_file PATH...           files or folders from the checkout
+#   check NAME SECONDS COMMAND... runs in the bundle's folder; status 77 means that it was skipped
+#
+# $device is "sim" or a GPU's number. For a GPU, UNFRAG_TEST_DEVICE is set to it too.
+
+built bin/unfrag lib/libunfrag_sim.so
+check doctor 60 bin/unfrag doctor --device "$device"
+
+built bin/gpu_test
+check kernel 60 bin/gpu_test --gtest_brief=1 --gtest_filter='Kernel.*'
+
+check stress 90 bin/unfrag stress --device "$device" --steps 10
+
+source_file perf/traces/llama-serve-overlap.csv.gz
+check replay 90 bin/unfrag replay perf/traces/llama-serve-overlap.csv.gz --device "$device" \
+  --capacity 7GiB --verify
