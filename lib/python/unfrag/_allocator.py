@@ -13,7 +13,7 @@ from typing import Any
 from unfrag import _arguments, _native, _settings
 from unfrag._arguments import Size, Socket, Stream
 from unfrag._errors import InvalidArgumentError
-from unfrag._memory import Block, GrowableBuffer, ImportedBlock
+from unfrag._memory import Block, GrowableBuffer, ImportedBlock, retry_postponed_frees
 
 _UNLIMITED = 2**64 - 1
 _PIN_REGISTRATION = 1
@@ -49,6 +49,7 @@ class Allocator:
         tag: str = "",
     ) -> Block:
         """Returns memory that work queued on `stream` from now on may use."""
+        retry_postponed_frees()
         count = _arguments.size(size)
         options = _native.AllocateOptions(
             ctypes.sizeof(_native.AllocateOptions),
@@ -117,6 +118,7 @@ class Allocator:
 
     def trim(self, keep: Size = 0) -> None:
         """Gives free chunks back until at most `keep` is held."""
+        retry_postponed_frees()
         _native.call("trim", self._handle, _arguments.size(keep))
 
     def set_budget(self, size: Size | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -81,8 +82,22 @@ class DeviceMemory:
         return handle
 
 
-def _release(release: Callable[[], object], *kept_alive_until_now: object) -> None:
-    release()
+# The allocator refuses a free on a stream in an unannounced capture, and a finalizer has nobody
+# to tell.
+_postponed: list[tuple[Any, ...]] = []
+
+
+def _release(release: Callable[[], object], *kept_alive: object) -> None:
+    try:
+        release()
+    except FailedPreconditionError:
+        _postponed.append((release, *kept_alive))
+
+
+def retry_postponed_frees() -> None:
+    for _ in range(len(_postponed)):
+        with contextlib.suppress(IndexError):  # Another thread took it.
+            _release(*_postponed.pop(0))
 
 
 class _LocalMemory(DeviceMemory):
