@@ -159,7 +159,8 @@ stage_python_lint() {
 
 needs_shellcheck() { need_packages shellcheck:shellcheck; }
 stage_shellcheck() {
-  checkout_files | xargs -0 grep -IlZE '^#!/.*\b(ba)?sh$' | xargs -0 shellcheck --external-sources --check-sourced
+  checkout_files | xargs -0 grep -IlZE '^#!/.*\b(ba)?sh$' |
+    xargs -0 shellcheck --external-sources --check-sourced
 }
 
 # --- Running stages ---

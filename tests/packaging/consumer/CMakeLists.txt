@@ -1,0 +1,25 @@
+# A user's project. ROUTE says how it gets unfrag, and MAIN is its one source file.
+cmake_minimum_required(VERSION 3.22)
+if(MAIN MATCHES "\\.c$")
+  project(consumer LANGUAGES C)
+else()
+  project(consumer LANGUAGES CXX)
+endif()
+
+if(ROUTE STREQUAL "find_package")
+  find_package(unfrag 0.1 REQUIRED)
+elseif(ROUTE STREQUAL "add_subdirectory")
+  add_subdirectory(${SOURCE} _deps/unfrag-build)
+elseif(ROUTE STREQUAL "FetchContent")
+  include(FetchContent)
+  FetchContent_Declare(unfrag GIT_REPOSITORY ${SOURCE} GIT_TAG main)
+  FetchContent_MakeAvailable(unfrag)
+endif()
+
+add_executable(main ${MAIN})
+target_link_libraries(main PRIVATE unfrag::unfrag)
+
+if(MAIN MATCHES "\\.c$")
+  add_executable(main_shared ${MAIN})
+  target_link_libraries(main_shared PRIVATE unfrag::c)
+endif()
