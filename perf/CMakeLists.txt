@@ -50,3 +50,8 @@ target_compile_definitions(unfrag_tool PRIVATE UNFRAG_VERSION="${PROJECT_VERSION
 # Parsing flags and printing results take no time to run, but long to optimise.
 target_compile_options(unfrag_tool PRIVATE -O0)
 target_compile_options(unfrag_report PRIVATE -O1)
+
+if(UNFRAG_BUILD_TESTS)
+  add_subdirectory(peers)
+  add_subdirectory(bench)
+endif()

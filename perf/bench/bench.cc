@@ -1,0 +1,72 @@
+#include "perf/bench/bench.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include <stdexcept>
+
+namespace unfrag::perf {
+namespace {
+
+int64_t ReadClock(clockid_t clock) {
+  timespec now = {};
+  clock_gettime(clock, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+}  // namespace
+
+void Bench::Add(const std::string& name, uint64_t needed_bytes, int iterations,
+                std::function<void(benchmark::State&)> body) const {
+  if (Require(gpu.GetMemory()).free_bytes < needed_bytes) {
+    std::fprintf(stderr, "Skipping %s: it needs %s of device memory\n", name.c_str(),
+                 FormatSize(needed_bytes).c_str());
+    return;
+  }
+  benchmark::RegisterBenchmark(name.c_str(), std::move(body))
+      ->Iterations(iterations)
+      ->UseManualTime();
+}
+
+uint64_t Bench::DriverCalls() const {
+  return gpu.simulator() != nullptr ? gpu.simulator()->Counter("calls") : 0;
+}
+
+void Fail(const absl::Status& status) { throw std::runtime_error(std::string(status.message())); }
+
+std::vector<Gpu::Owned<CUstream_st>> MakeStreams(const Gpu& gpu, size_t count) {
+  std::vector<Gpu::Owned<CUstream_st>> streams(1);
+  while (streams.size() < count) streams.push_back(Require(gpu.CreateStream()));
+  return streams;
+}
+
+UnfragPeer::UnfragPeer(const Gpu& gpu, absl::Span<const Gpu::Owned<CUstream_st>> attached)
+    : allocator_(Require(Allocator::Create(gpu.AllocatorOptions()))) {
+  for (const auto& stream : attached) Require(allocator_->AttachStream(stream.get()));
+}
+
+void* UnfragPeer::Allocate(size_t bytes, CUstream stream) {
+  const absl::StatusOr<void*> block = allocator_->Allocate(bytes, stream);
+  if (block.ok()) return *block;
+  if (!absl::IsResourceExhausted(block.status())) Fail(block.status());
+  return nullptr;
+}
+
+void UnfragPeer::Free(void* block, size_t, CUstream) { Require(allocator_->Free(block)); }
+
+bool UnfragPeer::RecordUse(void* block, CUstream stream) {
+  Require(allocator_->RecordUse(block, stream));
+  return true;
+}
+
+int64_t WallNow() { return ReadClock(CLOCK_MONOTONIC); }
+int64_t ThreadNow() { return ReadClock(CLOCK_THREAD_CPUTIME_ID); }
+
+double Samples::Quantile(double fraction) {
+  if (values_.empty()) Fail(absl::InternalError("nothing was measured"));
+  const auto rank = static_cast<ptrdiff_t>(fraction * static_cast<double>(values_.size() - 1));
+  std::nth_element(values_.begin(), values_.begin() + rank, values_.end());
+  return values_[rank];
+}
+
+}  // namespace unfrag::perf

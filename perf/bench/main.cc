@@ -1,0 +1,77 @@
+#include <CLI/CLI.hpp>
+#include <future>
+#include <iostream>
+
+#include "perf/bench/bench.h"
+
+namespace unfrag::perf {
+namespace {
+
+struct BenchFlags {
+  std::string device;
+  std::vector<std::string> traces;
+  int rounds = 21;
+  bool alone = false;
+};
+
+int RunBenchmarks(const BenchFlags& flags) {
+  // The C and C++ libraries skip atomic instructions until a process starts its second thread, and
+  // every CUDA process has several.
+  std::async(std::launch::async, [] {}).get();
+
+  const std::unique_ptr<Gpu> gpu = Require(Gpu::Open(flags.device));
+  const Simulator* simulator = gpu->simulator();
+  if (simulator != nullptr) Require(simulator->Configure("capacity=1TiB,lag=none"));
+  Bench bench = {*gpu, flags.rounds, {}, Require(ListTraceFiles(flags.traces))};
+  if (!flags.alone && IsBuilt(kPytorchDefault))
+    bench.rivals = {kPytorchDefault, kPytorchExpandable};
+
+  benchmark::AddCustomContext("device", gpu->name());
+  AddSpeedBenchmarks(bench);
+  AddScaleBenchmarks(bench);
+  AddSlowDriverBenchmarks(bench);
+  AddKvCacheBenchmarks(bench);
+  if (benchmark::RunSpecifiedBenchmarks() == 0) return 2;
+  if (simulator != nullptr && simulator->report(0) != nullptr) {
+    Fail(absl::InternalError(simulator->report(0)));
+  }
+  return 0;
+}
+
+int BenchMain(int argc, char** argv) {
+  BenchFlags flags;
+  CLI::App app("Times unfrag, beside PyTorch's allocator if that peer was built.", "unfrag_bench");
+  app.footer("Google Benchmark's flags work too, such as --benchmark_filter=speed/mixed.");
+  app.allow_extras();
+  app.add_option("traces", flags.traces, "Traces or folders of them; by default the samples");
+  app.add_option("--device", flags.device, "sim or a GPU's number; by default GPU 0, or else sim");
+  app.add_option("--rounds", flags.rounds, "Turns that each allocator takes")
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+  app.add_flag("--alone", flags.alone, "Leave PyTorch out");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  std::vector<std::string> extras = app.remaining();
+  std::vector<char*> arguments = {argv[0]};
+  for (std::string& extra : extras) arguments.push_back(extra.data());
+  auto count = static_cast<int>(arguments.size());
+  benchmark::Initialize(&count, arguments.data());
+  if (benchmark::ReportUnrecognizedArguments(count, arguments.data())) return 2;
+  return RunBenchmarks(flags);
+}
+
+}  // namespace
+}  // namespace unfrag::perf
+
+int main(int argc, char** argv) {
+  try {
+    return unfrag::perf::BenchMain(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "unfrag_bench: " << error.what() << "\n";
+    return 1;
+  }
+}

@@ -1,0 +1,173 @@
+// The time of a warm allocation with its free, for unfrag and a rival that take turns.
+
+#include <barrier>
+#include <deque>
+#include <future>
+#include <optional>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "perf/bench/bench.h"
+#include "perf/bench/script.h"
+#include "perf/trace/recording.h"
+
+namespace unfrag::perf {
+namespace {
+
+// A model of a real driver, whose event calls take longer than the simulator's.
+constexpr double kSlowCallNs = 1000;
+
+struct SpeedCase {
+  std::string name;
+  std::function<std::vector<Script>()> make_scripts;  // One for each thread.
+  uint64_t needed_bytes = 12 * kGiB;
+  bool attach = true;
+};
+
+// One allocator's part in a comparison.
+class Side {
+ public:
+  Side(const Bench& bench, Peer& peer, const std::vector<Script>& scripts,
+       absl::Span<const Gpu::Owned<CUstream_st>> streams)
+      : bench_(bench) {
+    for (const Script& script : scripts) {
+      players_.emplace_back(script, peer, streams).WarmUp();
+      pairs_ += static_cast<double>(script.pairs);
+    }
+  }
+
+  double TakeTurn() {
+    const uint64_t calls = bench_.DriverCalls();
+    const double time = players_.size() == 1 ? players_.front().TimeRound() : TimeThreads();
+    calls_.Add(static_cast<double>(bench_.DriverCalls() - calls) / pairs_);
+    times_.Add(time);
+    return time;
+  }
+
+  // The median time, if each driver call took `surcharge` longer.
+  double Time(double surcharge = 0) { return times_.Median() + surcharge * calls_.Median(); }
+
+  void Report(const std::string& name, benchmark::State& state) {
+    state.counters[name + "_ns"] = Time();
+    if (bench_.gpu.simulator() != nullptr) state.counters[name + "_calls"] = calls_.Median();
+  }
+
+ private:
+  // By the wall clock, because waiting for a lock is the point.
+  double TimeThreads() {
+    std::vector<int64_t> times;
+    times.reserve(2);
+    std::barrier gate(std::ssize(players_), [&]() noexcept { times.push_back(WallNow()); });
+    std::vector<std::future<void>> threads;
+    for (Player& player : players_) {
+      threads.push_back(std::async(std::launch::async, [&] {
+        const absl::Status bound = bench_.gpu.MakeCurrent();
+        gate.arrive_and_wait();
+        const absl::Cleanup leave = [&] { gate.arrive_and_drop(); };
+        Require(bound);
+        player.PlayRound();
+      }));
+    }
+    for (std::future<void>& thread : threads) thread.get();
+    return static_cast<double>(times.back() - times.front()) / pairs_;
+  }
+
+  const Bench& bench_;
+  std::deque<Player> players_;
+  double pairs_ = 0;
+  Samples times_;
+  Samples calls_;
+};
+
+void CompareSpeed(const Bench& bench, const SpeedCase& speed_case, std::optional<Plugin> plugin,
+                  benchmark::State& state) {
+  const std::vector<Script> scripts = speed_case.make_scripts();
+  const auto streams = MakeStreams(bench.gpu, scripts.back().streams);
+  UnfragPeer unfrag(bench.gpu,
+                    absl::MakeSpan(streams).first(speed_case.attach ? streams.size() : 0));
+  const std::unique_ptr<Peer> rival = plugin ? Require(LoadPeer(bench.gpu, *plugin)) : nullptr;
+  Side ours(bench, unfrag, scripts, streams);
+  std::optional<Side> theirs;
+  if (rival) theirs.emplace(bench, *rival, scripts, streams);
+
+  while (state.KeepRunning()) {
+    state.SetIterationTime(ours.TakeTurn() * 1e-9);
+    if (theirs) theirs->TakeTurn();
+  }
+  ours.Report("unfrag", state);
+  if (!theirs) return;
+  theirs->Report("rival", state);
+  state.counters["speedup"] = theirs->Time() / ours.Time();
+  if (bench.gpu.simulator() != nullptr) {
+    state.counters["speedup_if_slow_calls"] = theirs->Time(kSlowCallNs) / ours.Time(kSlowCallNs);
+  }
+  state.SetLabel("PyTorch " + rival->Version());
+}
+
+// What the driver charges for the calls that the counters above count.
+void TimeEventCalls(const Bench& bench, benchmark::State& state) {
+  constexpr int kRecords = 10'000;
+  const auto event = Require(bench.gpu.CreateEvent());
+  const auto record = UNFRAG_CUDA(bench.gpu, cuEventRecord);
+  const auto query = UNFRAG_CUDA(bench.gpu, cuEventQuery);
+  Samples times;
+  while (state.KeepRunning()) {
+    const int64_t start = ThreadNow();
+    for (int i = 0; i < kRecords; ++i) {
+      Require(bench.gpu.Check(record(event.get(), nullptr), "cuEventRecord"));
+      query(event.get());
+    }
+    const double time = static_cast<double>(ThreadNow() - start) / (2 * kRecords);
+    times.Add(time);
+    state.SetIterationTime(time * 1e-9);
+  }
+  state.counters["call_ns"] = times.Median();
+}
+
+std::vector<SpeedCase> ListSpeedCases(const Bench& bench) {
+  const auto fixed = [](uint64_t bytes) {
+    return [bytes] { return std::vector{MakeChurn(1, bytes, bytes)}; };
+  };
+  const auto mixed = [] { return std::vector{MakeMixedChurn()}; };
+  std::vector<SpeedCase> cases = {
+      // By default PyTorch cuts the first two from a segment. The third is a whole one.
+      {"fixed/4KiB", fixed(4 * kKiB)},
+      {"fixed/4MiB", fixed(4 * kMiB)},
+      {"fixed/64MiB", fixed(64 * kMiB)},
+      {"mixed", mixed},
+      {"two_threads",
+       [] {
+         return std::vector{MakeMixedChurn(0), MakeMixedChurn(1)};
+       },
+       24 * kGiB},
+      {.name = "raw_handle", .make_scripts = mixed, .attach = false},
+  };
+  for (const TraceFile& file : bench.traces) {
+    const Trace trace = Require(ReadRecording(file.path)).trace;
+    const Script script = MakeScript(trace);
+    if (script.pairs == 0) Fail(absl::InvalidArgumentError(file.path + ": allocates nothing"));
+    // Both allocators keep their caches at once, and each stream may have its own in PyTorch.
+    const uint64_t copies = bench.rivals.empty() ? 2 : 4 + trace.streams.size() / 2;
+    cases.push_back({"trace/" + file.name, [script] { return std::vector{script}; },
+                     copies * trace.peak_live_bytes});
+  }
+  return cases;
+}
+
+}  // namespace
+
+void AddSpeedBenchmarks(const Bench& bench) {
+  bench.Add("event_call", 0, bench.rounds, [&](auto& state) { TimeEventCalls(bench, state); });
+  std::vector<std::optional<Plugin>> rivals(bench.rivals.begin(), bench.rivals.end());
+  if (rivals.empty()) rivals.emplace_back();
+  for (const SpeedCase& speed_case : ListSpeedCases(bench)) {
+    for (const std::optional<Plugin>& rival : rivals) {
+      bench.Add(absl::StrCat("speed/", speed_case.name, "/", rival ? rival->name : "alone"),
+                speed_case.needed_bytes, bench.rounds, [&bench, speed_case, rival](auto& state) {
+                  CompareSpeed(bench, speed_case, rival, state);
+                });
+    }
+  }
+}
+
+}  // namespace unfrag::perf

@@ -1,0 +1,34 @@
+// The peers that need another project's library. Each is built as a plugin if CMake is told where
+// that library is, so nothing else depends on it.
+
+#ifndef UNFRAG_PERF_PEERS_PLUGINS_H_
+#define UNFRAG_PERF_PEERS_PLUGINS_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "perf/gpu/gpu.h"
+#include "perf/peers/peer.h"
+
+namespace unfrag::perf {
+
+struct Plugin {
+  const char* name;
+  const char* file;
+  const char* settings;
+};
+
+inline constexpr Plugin kPytorchDefault = {"default", "libunfrag_peer_pytorch.so",
+                                           "expandable_segments:False"};
+inline constexpr Plugin kPytorchExpandable = {"expandable", "libunfrag_peer_pytorch.so",
+                                              "expandable_segments:True"};
+inline constexpr Plugin kRmmPool = {"rmm", "libunfrag_peer_rmm.so", ""};
+
+bool IsBuilt(const Plugin& plugin);
+
+// PyTorch has one allocator for the whole process, so only one of its peers may exist at a time.
+absl::StatusOr<std::unique_ptr<Peer>> LoadPeer(const Gpu& gpu, const Plugin& plugin);
+
+}  // namespace unfrag::perf
+
+#endif  // UNFRAG_PERF_PEERS_PLUGINS_H_
