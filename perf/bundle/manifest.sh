@@ -18,3 +18,6 @@ check stress 90 bin/unfrag stress --device "$device" --steps 10
 source_file perf/traces/llama-serve-overlap.csv.gz
 check replay 90 bin/unfrag replay perf/traces/llama-serve-overlap.csv.gz --device "$device" \
   --capacity 7GiB --verify
+
+built bin/unfrag_bench
+check benchmarks 90 bin/unfrag_bench --alone --device "$device" --rounds 3 perf/traces
