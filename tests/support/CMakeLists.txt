@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(unfrag_test_support STATIC ${sources})
+unfrag_configure_target(unfrag_test_support)
+target_compile_options(unfrag_test_support PRIVATE -O0)
+target_link_libraries(unfrag_test_support PUBLIC unfrag unfrag_gpu GTest::gmock Threads::Threads)

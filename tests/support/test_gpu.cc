@@ -1,0 +1,56 @@
+#include "tests/support/test_gpu.h"
+
+#include <cstdlib>
+
+namespace unfrag::test {
+
+perf::Gpu& TestGpu() {
+  static perf::Gpu* const gpu = [] {
+    const char* device = std::getenv("UNFRAG_TEST_DEVICE");
+    return Must(perf::Gpu::Open(device != nullptr && *device != '\0' ? device : "sim")).release();
+  }();
+  return *gpu;
+}
+
+const perf::Simulator& Sim() {
+  if (TestGpu().simulator() == nullptr) Skip("this test needs the simulator's controls");
+  return *TestGpu().simulator();
+}
+
+OwnCalls::OwnCalls() {
+  if (const perf::Simulator* simulator = TestGpu().simulator()) simulator->pause();
+}
+
+OwnCalls::~OwnCalls() {
+  if (const perf::Simulator* simulator = TestGpu().simulator()) simulator->resume();
+}
+
+DriverHook::DriverHook(std::function<void(std::string_view)> hook) : hook_(std::move(hook)) {
+  Sim().set_hook(
+      [](const char* function, void* self) { static_cast<DriverHook*>(self)->hook_(function); },
+      this);
+}
+
+DriverHook::~DriverHook() { Sim().set_hook(nullptr, nullptr); }
+
+CUcontext CurrentContext() {
+  CUcontext context = nullptr;
+  MUST_CUDA(cuCtxGetCurrent, &context);
+  return context;
+}
+
+Graph::Graph(Stream stream) {
+  CUgraph graph = nullptr;
+  MUST_CUDA(cuStreamEndCapture, stream, &graph);
+  MUST_CUDA(cuGraphInstantiateWithFlags, &executable_, graph, 0);
+  MUST_CUDA(cuGraphDestroy, graph);
+}
+
+void OrderAfter(Stream waiter, Stream other) {
+  const OwnCalls own;
+  const auto event = Must(TestGpu().CreateEvent());
+  Must(TestGpu().Record(event.get(), other));
+  Must(TestGpu().Wait(waiter, event.get()));
+}
+
+}  // namespace unfrag::test
