@@ -4,7 +4,6 @@
 #include <iostream>
 #include <sstream>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "perf/cli/commands.h"
 #include "perf/cli/table.h"
@@ -19,6 +18,7 @@ constexpr uint32_t kSquares = 32;
 constexpr uint64_t kSquareBytes = uint64_t{32} << 20;
 constexpr uint64_t kDeviceBytes = kSquares * kSquareBytes;
 constexpr uint64_t kTensorBytes = kDeviceBytes / 2;
+constexpr uint64_t kSparePercent = 3;
 
 Trace FragmentThenAskForHalf() {
   TraceBuilder builder;
@@ -44,68 +44,38 @@ std::string DrawSquares(const Snapshot& snapshot) {
   return picture.substr(0, picture.find_last_not_of(' ') + 1);
 }
 
-// The verdict to print, which is good if it is the one that the demo is there to show.
-struct DemoPart {
-  std::string text;
-  bool as_expected = true;
-};
+std::string Verdict(const Trace& trace, const RunResult& result) {
+  if (!result.failure) {
+    return absl::StrFormat("succeeds: %s of free pages moved, live bytes verified",
+                           FormatSize(result.stats.remapped_bytes));
+  }
+  if (result.failure->kind != ReplayFailure::Kind::kOutOfMemory) return result.failure->message;
+  return absl::StrFormat("out of memory: %s asked for, %s free",
+                         FormatSize(trace.blocks[trace.rows[result.rows_done].block].bytes),
+                         FormatSize(result.capacity_bytes - result.stats.live_bytes));
+}
 
-absl::StatusOr<DemoPart> ShowFragmentedDevice(Gpu& gpu) {
-  DemoPart part = {absl::StrFormat(
-      "1. Fill %s with %s blocks (#), free every other one (.), ask for %s (T).\n\n",
-      FormatSize(kDeviceBytes), FormatSize(kSquareBytes), FormatSize(kTensorBytes))};
-  const Trace trace = FragmentThenAskForHalf();
+// Runs `trace` with remapping off and on, and prints how each ends. True if remapping completes it.
+absl::StatusOr<bool> Compare(Gpu& gpu, const Trace& trace, uint64_t capacity_bytes, bool draw) {
   TableRows rows;
+  bool completed = false;
   for (const bool remap : {false, true}) {
     absl::StatusOr<Snapshot> snapshot;
-    RunOptions options = {.capacity_bytes = kDeviceBytes, .verify = true};
+    RunOptions options = {.capacity_bytes = capacity_bytes, .verify = true};
     options.allocator.remap = remap;
     options.observer = [&](const ReplayPosition& position, Allocator& allocator) {
       if (position.last) snapshot = allocator.TakeSnapshot();
     };
     UNFRAG_PERF_ASSIGN(const RunResult result, RunUnfrag(gpu, trace, options));
     UNFRAG_PERF_TRY(snapshot.status());
+    completed = !result.failure;
 
-    std::string verdict =
-        absl::StrFormat("succeeds: %s of free pages moved; live blocks stayed put, bytes verified",
-                        FormatSize(result.stats.remapped_bytes));
-    if (result.failure) {
-      const uint64_t free_bytes = snapshot->stats.physical_bytes - snapshot->stats.live_bytes;
-      verdict = result.failure->kind == ReplayFailure::Kind::kOutOfMemory
-                    ? absl::StrCat("out of memory, with ", FormatSize(free_bytes), " free")
-                    : result.failure->message;
-    }
-    part.as_expected &= remap != result.failure.has_value();
-    rows.push_back({remap ? "Remapping on" : "Remapping off", DrawSquares(*snapshot)});
-    rows.push_back({"", verdict});
+    const char* name = remap ? "Remapping on" : "Remapping off";
+    if (draw) rows.push_back({std::exchange(name, ""), DrawSquares(*snapshot)});
+    rows.push_back({name, Verdict(trace, result)});
   }
-  part.text += FormatTable(rows, 2);
-  return part;
-}
-
-absl::StatusOr<DemoPart> ShowRealTrace(Gpu& gpu) {
-  std::istringstream file{std::string(kDemoTrace)};
-  UNFRAG_PERF_ASSIGN(const Recording recording, ReadRecording(file, "the demo's trace"));
-  const uint64_t live = recording.trace.peak_live_bytes;
-  DemoPart part = {absl::StrFormat(
-      "2. A real trace: ViT-L inference at varying sizes, %s allocations, %s peak live.\n\n",
-      FormatCount(recording.trace.blocks.size()), FormatSize(live))};
-
-  TableRows rows = {{"", "Peak held", "Over live", "Remapped", "Host waits"}};
-  for (const auto& [name, settings] : {std::pair("Remapping off", "remap=off"),
-                                       {"Remapping on", ""},
-                                       {"Remapping on, slack 1%", "slack=1%"}}) {
-    RunOptions options;
-    UNFRAG_PERF_ASSIGN(options.allocator, ParseOptions(settings));
-    UNFRAG_PERF_ASSIGN(const RunResult result, RunUnfrag(gpu, recording.trace, options));
-    const uint64_t held = result.counts.peak_physical_bytes;
-    rows.push_back({name, FormatSize(held), result.failure ? "failed" : FormatExcess(held, live),
-                    FormatSize(result.stats.remapped_bytes),
-                    FormatCount(result.counts.host_waits)});
-    part.as_expected &= !result.failure || !options.allocator.remap;
-  }
-  part.text += FormatTable(rows);
-  return part;
+  std::cout << "\n" << FormatTable(rows, 2) << std::endl;
+  return completed;
 }
 
 }  // namespace
@@ -113,15 +83,25 @@ absl::StatusOr<DemoPart> ShowRealTrace(Gpu& gpu) {
 absl::StatusOr<bool> DemoCommand(const Flags& flags) {
   UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
   std::cout << "unfrag, on " << (gpu->simulator() != nullptr ? "a " : "") << gpu->name() << "\n\n";
-  bool as_expected = true;
-  for (const auto show : {ShowFragmentedDevice, ShowRealTrace}) {
-    UNFRAG_PERF_ASSIGN(const DemoPart part, show(*gpu));
-    std::cout << part.text << "\n" << std::flush;
-    as_expected &= part.as_expected;
-  }
-  std::cout
-      << "Try your own trace or PyTorch memory snapshot:  unfrag report FILE -o report.html\n";
-  return as_expected;
+
+  std::cout << absl::StrFormat(
+      "1. Fill %d GiB with %d MiB blocks (#), free every other (.), ask for %d MiB (T).\n",
+      kDeviceBytes >> 30, kSquareBytes >> 20, kTensorBytes >> 20);
+  UNFRAG_PERF_ASSIGN(const bool squares_fit,
+                     Compare(*gpu, FragmentThenAskForHalf(), kDeviceBytes, /*draw=*/true));
+
+  std::istringstream file{std::string(kDemoTrace)};
+  UNFRAG_PERF_ASSIGN(const Recording recording, ReadRecording(file, "the demo's trace"));
+  const Trace& trace = recording.trace;
+  const uint64_t capacity = trace.peak_live_bytes / 100 * (100 + kSparePercent);
+  std::cout << absl::StrFormat(
+      "2. A real trace: ViT-L inference at varying sizes, %s allocations.\n"
+      "   At most %s is live, and the device has %d%% more than that.\n",
+      FormatCount(trace.blocks.size()), FormatSize(trace.peak_live_bytes), kSparePercent);
+  UNFRAG_PERF_ASSIGN(const bool trace_fits, Compare(*gpu, trace, capacity, /*draw=*/false));
+
+  std::cout << "Try your own trace or PyTorch memory snapshot: unfrag report FILE\n";
+  return squares_fit && trace_fits;
 }
 
 }  // namespace unfrag::perf

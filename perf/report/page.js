@@ -79,8 +79,7 @@ function showSummary() {
   }
   byId("setting").textContent =
     `${data.setting}.${data.simulated ? " unfrag's figures are simulated, not measured on a GPU." : ""}`;
-  byId("description").append(
-    ...data.description.map((line) => element("p", "", line)));
+  byId("description").append(...data.description.map((line) => element("p", "", line)));
 }
 
 // --- Memory over time ---
@@ -296,6 +295,7 @@ function showMoment() {
 function showRemap() {
   const { event, requestBytes, movedBytes, before, after } = data.remap;
   byId("remap").hidden = false;
+  if (data.moment.failed) byId("holders").after(byId("remap"));  // The failure matters more.
   byId("remap-note").textContent =
     `At event ${count(event)} the program asks for ${size(requestBytes)} in one piece. unfrag maps ` +
     `${size(movedBytes)} of free chunks side by side at new addresses. No live block moves, and nothing is copied.`;

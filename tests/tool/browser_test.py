@@ -1,0 +1,104 @@
+"""The page that `unfrag report` writes, in headless Chromium."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import unittest
+import urllib.parse
+
+from harness import CHECKERBOARD, DATA, HEADER, MIB, ToolTest, event
+
+BROWSER = next(
+    filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None
+)
+CATCH_ERRORS = "<script>errors = []; onerror = (text) => errors.push(text);</script>"
+HOSTILE = "</script><!--<script><img src=x onerror=errors.push(1)><marquee>/*script*/&amp;"
+
+
+class BrowserTest(ToolTest):
+    def look(self, *arguments, status=0, width=1200):
+        self.unfrag("report", *arguments, status=status)
+        page = (self.folder / "report.html").read_text()
+        probe = (DATA.parent / "browser_probe.js").read_text()
+        page = page.replace("<body>", "<body>" + CATCH_ERRORS, 1) + f"<script>{probe}</script>"
+        command = [
+            BROWSER,
+            "--headless",
+            "--disable-gpu",
+            "--disable-background-networking",
+            f"--user-data-dir={self.folder / 'profile'}",
+            f"--window-size={width},900",
+            "--dump-dom",
+            self.write(page, "probed.html").as_uri(),
+        ]
+        if os.geteuid() == 0:  # Chromium does not start as root otherwise.
+            command.append("--no-sandbox")
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        found = re.search(r"SEEN:([^$]*):SEEN", done.stdout)
+        self.assertTrue(found, done.stderr)
+        seen = json.loads(urllib.parse.unquote(found[1]))
+        self.assertEqual(seen["errors"], [])
+        self.assertEqual((seen["requests"], seen["foreign"], seen["overflows"]), (0, 0, False))
+        return seen
+
+    def test_shows_a_remap_before_and_after(self):
+        seen = self.look(self.write(CHECKERBOARD), "--capacity", "1GiB")
+        self.assertIn("1.00 GiB live, and unfrag holds 1.00 GiB", seen["text"])
+        self.assertIn("asks for 512.00 MiB in one piece", seen["text"])
+        self.assertIn("line 50 of the trace", seen["text"])
+        self.assertEqual(seen["series"], ["live", "least", "held", "grown", "remapped"])
+        self.assertIn("Moved 512.00 MiB", seen["chartTip"])
+        # A third of the addresses, marked over half of their height.
+        self.assertAlmostEqual(seen["movedBefore"], 1 / 6, delta=0.03)
+        self.assertAlmostEqual(seen["movedAfter"], 1 / 6, delta=0.03)
+
+    def test_shows_the_failure_on_a_narrow_screen(self):
+        trace = self.write(CHECKERBOARD)
+        seen = self.look(trace, "--capacity=1GiB", "--options=remap=off", status=1, width=500)
+        self.assertIn("Ran out of memory at line 50", seen["text"])
+        self.assertIn("Where the memory is at the failure", seen["text"])
+        self.assertAlmostEqual(seen["live"], 0.5, delta=0.1)
+        self.assertAlmostEqual(seen["free"], 0.5, delta=0.1)
+        self.assertIsNone(seen["movedBefore"])
+
+    def test_names_from_the_file_stay_text(self):
+        frames = [
+            {"name": "unwind", "filename": "??", "line": 0},
+            {"name": HOSTILE, "filename": "model.py", "line": 7},
+        ]
+        history = [event("segment_alloc", 0, 64 * MIB), event("alloc", 0, 40 * MIB, frames=frames)]
+        seen = self.look(self.write({"device_traces": [history]}, "<img src=x>.pickle"))
+        self.assertIn(f"{HOSTILE} (model.py:7)", seen["text"])
+        self.assertIn(HOSTILE, seen["mapTip"])
+        self.assertIn("<img src=x>.pickle", seen["title"])
+        self.assertIn("torch", seen["series"])
+        self.assertIn("PyTorch held 16.00 MiB more", seen["text"])
+
+    def test_shows_a_state_with_no_history(self):
+        seen = self.look(DATA / "version1.json")
+        self.assertIn("Where the memory is in the snapshot", seen["text"])
+        self.assertNotIn("Memory over time", seen["text"])
+        self.assertIn("weights", seen["mapTip"])
+
+    def test_a_million_events_make_a_small_page(self):
+        rows = (
+            f"alloc,{i},{512 + i % 7 * 512},0\n"
+            + (f"free,{i - 3},,\n" if i % 5 and i > 3 else "")
+            + ("step,,,\n" if i % 10000 == 0 else "")
+            for i in range(560000)
+        )
+        seen = self.look(self.write(HEADER + "".join(rows)))
+        self.assertIn("560,000 allocations", seen["text"])
+        self.assertLess(seen["elements"], 500)
+        self.assertLess((self.folder / "report.html").stat().st_size, MIB)
+
+
+if __name__ == "__main__":
+    # Ubuntu's package is a stub that cannot run in a container.
+    if not BROWSER or subprocess.run([BROWSER, "--version"], capture_output=True).returncode:
+        print("Chromium is not installed")
+        sys.exit(77)
+    unittest.main()

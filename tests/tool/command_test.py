@@ -1,0 +1,141 @@
+"""The `unfrag` command on CSV traces, as a user or a script meets it."""
+
+import contextlib
+import os
+import pty
+import subprocess
+import unittest
+
+from harness import CHECKERBOARD, DATA, HEADER, MIB, TOOL, TRACES, ToolTest
+
+
+class ReplayTest(ToolTest):
+    def test_counts_what_a_remap_costs(self):
+        result = self.json("replay", self.write(CHECKERBOARD), "--capacity", "1 gb", "--verify")
+        self.assertEqual((result["device"], result["completed"]), ("sim", True))
+        self.assertEqual(result["peak_live_bytes"], 1024 * MIB)
+        self.assertEqual(result["peak_physical_bytes"], 1024 * MIB)
+        self.assertEqual(result["remapped_bytes"], 512 * MIB)
+        self.assertEqual((result["host_waits"], result["stream_waits"]), (0, 0))
+        self.assertEqual(
+            result["driver"], {"create": 64, "map": 96, "access": 96, "unmap": 0, "release": 0}
+        )
+
+    def test_out_of_memory_gives_status_1_and_the_line(self):
+        arguments = ("replay", self.write(CHECKERBOARD), "--capacity=1GiB", "--options=remap=off")
+        result = self.json(*arguments, status=1)
+        self.assertFalse(result["completed"])
+        self.assertEqual(result["failure"]["kind"], "out_of_memory")
+        self.assertEqual(result["failure"]["line"], 50)
+        text = self.unfrag(*arguments, status=1).stdout
+        self.assertIn("Ran out of memory at line 50", text)
+        self.assertIn("simulated", text)
+
+    def test_extreme_sizes(self):
+        self.assertTrue(self.json("replay", self.write(HEADER), "--verify")["completed"])
+        self.assertEqual(self.json("fit", self.write(HEADER))["smallest_capacity_bytes"], 0)
+        huge = self.write(f"{HEADER}alloc,0,0,0\nalloc,1,{2**64 - 1},0\n")
+        self.assertEqual(self.json("replay", huge, status=1)["failure"]["line"], 3)
+        self.assertIsNone(self.json("fit", huge, status=1)["smallest_capacity_bytes"])
+
+    def test_a_real_trace_verifies_with_five_percent_to_spare(self):
+        trace = TRACES / "llama-fsdp1.csv.gz"
+        live = 21361046928
+        result = self.json("replay", trace, "--verify", "--capacity", live * 105 // 100)
+        self.assertEqual(result["peak_live_bytes"], live)
+
+    def test_version_1_stays_readable(self):
+        result = self.json("replay", DATA / "version1.csv", "--verify")
+        self.assertEqual(result["peak_live_bytes"], 100000000 + 4096)
+        self.assertEqual(result["warnings"], [])
+
+    def test_a_cut_trace_replays_with_a_warning(self):
+        done = self.unfrag("replay", "-", input=CHECKERBOARD[:-6])
+        self.assertIn("warning: standard input:50: the trace is cut short", done.stderr)
+
+    def test_records_only_when_told_to_and_then_the_same_trace(self):
+        trace = self.write(CHECKERBOARD)
+        self.unfrag("replay", trace, env={**os.environ, "UNFRAG_TRACE": str(trace)})
+        self.assertEqual(trace.read_text(), CHECKERBOARD)
+        first = self.json("replay", DATA / "version1.csv", "--options", "trace=again.csv")
+        self.assertEqual(self.json("replay", "again.csv"), first)
+
+
+class FitTest(ToolTest):
+    def test_finds_a_capacity_that_completes_and_two_mebibytes_less_does_not(self):
+        trace = self.write(CHECKERBOARD)
+        for options, expected in ("remap=on", 1024 * MIB), ("remap=off", 1536 * MIB):
+            smallest = self.json("fit", trace, "--options", options)["smallest_capacity_bytes"]
+            self.assertEqual(smallest, expected)
+            arguments = ("replay", trace, "--options", options, "--capacity")
+            self.unfrag(*arguments, smallest)
+            self.unfrag(*arguments, smallest - 2 * MIB, status=1)
+
+
+class StressTest(ToolTest):
+    def test_every_workload_verifies_and_the_run_repeats(self):
+        result = self.json("stress", "--steps", 4, "--seed", 3)
+        runs = {run["workload"]: run for run in result["workloads"]}
+        self.assertEqual(list(runs), ["transformer", "vision", "serving", "checkerboard"])
+        self.assertTrue(all(run["completed"] and run["verify"] for run in runs.values()))
+        self.assertEqual(result["remapped_bytes"], sum(r["remapped_bytes"] for r in runs.values()))
+        again = self.json("stress", "--steps", 4, "--seed", 3, "--workload", "serving")
+        self.assertEqual(again["workloads"], [runs["serving"]])
+
+    def test_the_checkerboard_needs_remapping(self):
+        done = self.unfrag("stress", "--workload=checkerboard", "--options=remap=off", status=1)
+        self.assertIn("FAILED", done.stdout)
+
+
+class CommandLineTest(ToolTest):
+    def test_bad_input_gives_status_2_and_the_cause(self):
+        trace = self.write(CHECKERBOARD)
+        bad = self.write(HEADER + "alloc,1,1.2E+09,0\n", "bad.csv")
+        for cause, *arguments in (
+            ('bad.csv:2: bytes "1.2E+09" has lost digits', "replay", bad, "--json"),
+            ("nowhere.csv: No such file", "fit", "nowhere.csv"),
+            ("is a folder", "replay", self.folder),
+            ("TRACE is required", "replay"),
+            ("--frobnicate", "replay", trace, "--frobnicate"),
+            ('--capacity: "lots"', "replay", trace, "--capacity", "lots"),
+            ("--slack", "replay", trace, "--slack", "5"),
+            ("--lag", "fit", trace, "--lag", "some"),
+            ("--options", "replay", trace, "--options", "colour=red"),
+            ("is not a device", "replay", trace, "--device", "tpu"),
+            ("only a PyTorch snapshot", "replay", trace, "--snapshot-device", 1),
+            ("choose from transformer", "stress", "--workload", "mining"),
+            ("--steps", "stress", "--steps=-1"),
+            ("would overwrite", "report", trace, "-o", trace),
+            ("cannot write", "report", trace, "-o", "no/such/folder.html"),
+        ):
+            with self.subTest(cause):
+                self.assert_refused(cause, *arguments)
+        self.assertEqual(trace.read_text(), CHECKERBOARD)
+
+    def test_every_command_has_examples(self):
+        for command in "demo", "replay", "fit", "report", "stress":
+            self.assertIn(f"Examples:\n  unfrag {command}", self.unfrag(command, "--help").stdout)
+
+    def test_progress_shows_on_a_terminal_only(self):
+        # Slow driver calls make the run long, however fast the machine is.
+        rows = "".join(f"alloc,{i},{MIB // 8},0\n" for i in range(300))
+        command = [TOOL, "replay", self.write(HEADER + rows), "--device", "sim"]
+        slow = {**os.environ, "UNFRAG_SIM": "vmm_sleep_us=12000"}
+        self.assertEqual(subprocess.run(command, env=slow, capture_output=True).stderr, b"")
+
+        reader, terminal = pty.openpty()
+        subprocess.run(command, env=slow, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError), open(reader, "rb", buffering=0) as screen:
+            shown = screen.read(4096)
+        self.assertRegex(shown, rb"Replaying \[#+ *\] +\d+%")
+
+    def test_the_demo_makes_its_point_in_one_screen(self):
+        text = self.unfrag("demo").stdout
+        self.assertRegex(text, r"(?s)Remapping off.*out of memory.*Remapping on.*T{16}.*succeeds")
+        self.assertLessEqual(len(text.splitlines()), 24)
+
+
+if __name__ == "__main__":
+    unittest.main()
