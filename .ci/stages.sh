@@ -46,7 +46,7 @@ sanitize() {
 
 # Every target has -Wthread-safety under Clang, so -Werror makes that analysis part of these two.
 stage_asan() {
-  sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all" sim c_abi
+  sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all" sim c_abi tool
 }
 stage_tsan() {
   TSAN_OPTIONS=halt_on_error=1 sanitize tsan -fsanitize=thread c_abi

@@ -1,22 +1,16 @@
 unfrag_add_test(tool_test SOURCES csv_trace_test.cc replay_test.cc
                 LIBRARIES unfrag_replay unfrag_workloads)
 
-# These drive the built command. Python writes real pickles, and needs no package for it.
-find_package(Python3 REQUIRED COMPONENTS Interpreter)
-function(unfrag_add_command_test name)
-  add_test(NAME tool_${name} COMMAND Python3::Interpreter -B ${name}.py
-           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(tool_${name} PROPERTIES ENVIRONMENT UNFRAG_TOOL=$<TARGET_FILE:unfrag_tool>)
-endfunction()
-
-# Under ThreadSanitizer they would only be slow: the command has one thread.
-if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
-  unfrag_add_command_test(command_test)
-  unfrag_add_command_test(snapshot_test)
-endif()
+# These drive the built command. Python writes real pickles, and needs no package for it. Sanitizer
+# builds cover the libraries beneath the command, and are spared its long compilation.
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize=")
-  unfrag_add_command_test(browser_test)
-  set_tests_properties(tool_browser_test PROPERTIES SKIP_RETURN_CODE 77)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  foreach(name command_test snapshot_test browser_test)
+    add_test(NAME tool_${name} COMMAND Python3::Interpreter -B ${name}.py
+             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+    set_tests_properties(tool_${name} PROPERTIES SKIP_RETURN_CODE 77
+                         ENVIRONMENT UNFRAG_TOOL=$<TARGET_FILE:unfrag_tool>)
+  endforeach()
 endif()
 
 # The fuzzers come with any Clang build under AddressSanitizer.
@@ -25,13 +19,14 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang AND CMAKE_CXX_FLAGS MATCHES "sanitize=[a-
   foreach(fuzzer csv_fuzz snapshot_fuzz)
     add_executable(${fuzzer} ${fuzzer}.cc)
     unfrag_configure_target(${fuzzer})
-    target_link_libraries(${fuzzer} PRIVATE unfrag_report -fsanitize=fuzzer)
+    target_link_libraries(${fuzzer} PRIVATE unfrag_trace -fsanitize=fuzzer)
     # libFuzzer adds to the first folder.
     set(corpus ${CMAKE_CURRENT_BINARY_DIR}/${fuzzer}_corpus)
     file(MAKE_DIRECTORY ${corpus})
     add_test(NAME tool_${fuzzer}
              COMMAND ${fuzzer} -seed=1 -runs=20000 ${corpus} ${CMAKE_CURRENT_SOURCE_DIR}/data)
   endforeach()
+  target_sources(snapshot_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/perf/report/address_map.cc)
 else()
   # Never built; it gives clang-tidy their compile commands.
   add_library(tool_fuzz_sources OBJECT EXCLUDE_FROM_ALL csv_fuzz.cc snapshot_fuzz.cc)

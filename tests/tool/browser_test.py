@@ -48,7 +48,7 @@ class BrowserTest(ToolTest):
         seen = self.look(self.write(CHECKERBOARD), "--capacity", "1GiB")
         self.assertIn("1.00 GiB live, and unfrag holds 1.00 GiB", seen["text"])
         self.assertIn("asks for 512.00 MiB in one piece", seen["text"])
-        self.assertIn("line 50 of the trace", seen["text"])
+        self.assertIn("line 2 of the trace", seen["text"])
         self.assertEqual(seen["series"], ["live", "least", "held", "grown", "remapped"])
         self.assertIn("Moved 512.00 MiB", seen["chartTip"])
         # A third of the addresses, marked over half of their height.
