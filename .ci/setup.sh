@@ -86,7 +86,8 @@ set_up() {
   if command -v ccache >/dev/null; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
   fi
-  export CMAKE_BUILD_PARALLEL_LEVEL=$cores
+  # The cache tells compilers apart by name, and pip's builds would choose another than CMake does.
+  export CXX=${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$cores
 }
 
 # configure FOLDER [CMAKE ARGUMENT...]

@@ -49,7 +49,7 @@ stage_asan() {
   sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all" sim c_abi tool
 }
 stage_tsan() {
-  TSAN_OPTIONS=halt_on_error=1 sanitize tsan -fsanitize=thread c_abi
+  TSAN_OPTIONS=halt_on_error=1 sanitize tsan -fsanitize=thread sim c_abi
 }
 
 # With these, and a build folder as deep as build/ is, the compiler cache serves pip's builds.
@@ -113,8 +113,9 @@ stage_nvcc() {
   cmake -S docs/examples/cuda -B "$scratch/nvcc" -DCMAKE_PREFIX_PATH="$scratch/prefix" \
     -DCMAKE_CUDA_COMPILER="$cuda/bin/nvcc" -DCMAKE_CUDA_FLAGS="-L$cuda/lib -Werror=all-warnings"
   cmake --build "$scratch/nvcc"
-  "$cuda/bin/nvcc" -std=c++20 -Werror=all-warnings -Iinclude \
+  "$cuda/bin/nvcc" -std=c++17 -Werror=all-warnings -Iinclude \
     -I"$downloads/rmm/librmm/include/rapids" -c docs/examples/cuda/memory_resource.cu -o /dev/null
+  "$cuda/bin/ptxas" -arch=sm_90 -o /dev/null tests/gpu/add_index.ptx
 }
 
 make_bundle() {

@@ -11,7 +11,7 @@ endif()
 # Settings that every target of this project shares. Private headers are included by their path
 # from the root, as in "lib/base/units.h".
 function(unfrag_configure_target target)
-  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_compile_features(${target} PRIVATE cxx_std_20)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                          $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)

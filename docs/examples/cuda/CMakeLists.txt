@@ -1,6 +1,6 @@
 # A project of its own, on an installed unfrag:
 #   cmake -S docs/examples/cuda -B examples -DCMAKE_PREFIX_PATH=PREFIX && cmake --build examples
-cmake_minimum_required(VERSION 3.25.2)
+cmake_minimum_required(VERSION 3.22)
 project(unfrag_cuda_examples LANGUAGES CXX CUDA)
 
 find_package(unfrag REQUIRED)
