@@ -88,7 +88,7 @@ def _fingerprint() -> str:
 
 def _cuda_include_dirs() -> list[Path]:
     """Prefers the headers that pip installed with PyTorch, so that no toolkit is needed."""
-    packages = [Path(entry) for entry in (_TORCH.parent, *sys.path)]
+    packages = [_TORCH.parent, *map(Path, sys.path)]
     major = str(torch.version.cuda).split(".")[0]
     # NVIDIA's runtime wheel lacks crt/, and Triton's has it.
     wheels = (f"nvidia/cu{major}", "nvidia/cuda_runtime", "triton/backends/nvidia")

@@ -62,8 +62,9 @@ class GrowableTensor:
         _adapter.call("notice_stream", device.index, stream.stream_id)
         try:
             self._buffer.resize(rows * self._row_bytes, stream)
-        except OutOfMemoryError as diagnosis:
-            raise torch.OutOfMemoryError(f"CUDA out of memory. {diagnosis}") from None
+        except OutOfMemoryError as error:
+            diagnosis = str(error).removeprefix("out of memory: ")
+            raise torch.OutOfMemoryError(f"CUDA out of memory. unfrag: {diagnosis}") from None
         self._count.set(self._buffer.size)
 
         if rows == 0:

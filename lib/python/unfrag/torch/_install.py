@@ -63,6 +63,7 @@ def _watch_new_streams() -> None:
 
     def notice(stream: Any, *arguments: object, **keywords: object) -> None:
         if "stream_id" not in keywords:  # With it, the object only wraps a known stream.
+            torch.cuda.init()
             _adapter.call("notice_stream", stream.device_index, stream.stream_id)
 
     torch.cuda.Stream.__init__ = notice

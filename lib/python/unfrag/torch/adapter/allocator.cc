@@ -31,7 +31,8 @@ void Allocator::Install() {
   TORCH_CHECK(!stock.initialized(), "PyTorch's own allocator has already started");
   installed_ = new Allocator(stock);
   caching::allocator.store(installed_);
-  c10::SetAllocator(c10::kCUDA, installed_);  // The one that torch.accelerator asks.
+  // The one that torch.accelerator asks. A priority below the stock allocator's would be ignored.
+  c10::SetAllocator(c10::kCUDA, installed_, /*priority=*/UINT8_MAX);
 }
 
 void Allocator::init(int device_count) {

@@ -3,6 +3,8 @@
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/util/ScopeExit.h>
 
+#include <string_view>
+
 namespace unfrag::torch_adapter {
 
 void Heap::Start(int device_count) {
@@ -100,7 +102,9 @@ void Heap::FailForLackOfMemory(Device& device, const Block& block, const std::st
     observer(device.index, block.bytes, usage.device_bytes, usage.unclaimed_bytes);
   }
   // cuDNN catches this type, and Accelerate and others match the first sentence.
-  C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. " + diagnosis);
+  constexpr std::string_view kSaidAlready = "out of memory: ";
+  const size_t start = diagnosis.starts_with(kSaidAlready) ? kSaidAlready.size() : 0;
+  C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. unfrag: " + diagnosis.substr(start));
 }
 
 void Heap::Restore(void* address, const Block& block) {
