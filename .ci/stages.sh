@@ -34,23 +34,25 @@ needs_asan() {
 }
 needs_tsan() { needs_asan; }
 
-# Builds and runs only some folders of tests/: sanitize NAME FLAGS FOLDER...
+# Builds and runs the folders of tests/ but for the named ones, and those that would only repeat
+# the others at a long compile time: sanitize NAME FLAGS [FOLDER...]
 sanitize() {
-  local folder=build-$1 flags="$2 -O1 -gline-tables-only -Werror" part
-  shift 2
-  configure "$folder" -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_CXX_COMPILER=clang++ \
-    -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_FLAGS="$flags"
-  for part; do cmake --build "$folder" --target "tests/$part/all"; done
-  for part; do run_ctest "$folder/tests/$part"; done
+  local build=build-$1 left_out=" ${*:3} bench cuda examples gpu packaging peers support "
+  local list folder folders=()
+  for list in tests/*/CMakeLists.txt; do
+    folder=${list%/*}
+    [[ $left_out == *" ${folder#tests/} "* ]] || folders+=("$folder")
+  done
+  configure "$build" -DCMAKE_BUILD_TYPE=Sanitize -DCMAKE_CXX_COMPILER=clang++ \
+    -DCMAKE_CXX_FLAGS="$2 -O1 -gline-tables-only -Werror"
+  cmake --build "$build" --target "${folders[@]/%//all}" -- -k 0
+  for folder in "${folders[@]}"; do run_ctest "$build/$folder"; done
 }
 
 # Every target has -Wthread-safety under Clang, so -Werror makes that analysis part of these two.
-stage_asan() {
-  sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all" sim c_abi tool
-}
-stage_tsan() {
-  TSAN_OPTIONS=halt_on_error=1 sanitize tsan -fsanitize=thread sim c_abi
-}
+stage_asan() { sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all"; }
+# The tool and the model have one thread.
+stage_tsan() { TSAN_OPTIONS=halt_on_error=1 sanitize tsan -fsanitize=thread tool model; }
 
 # With these, and a build folder as deep as build/ is, the compiler cache serves pip's builds.
 pip_building() {
@@ -99,7 +101,7 @@ needs_torch_newest() { torch_python newest; }
 stage_torch_oldest() { test_torch 2.11; }
 stage_torch_newest() { test_torch newest; }
 
-need_rmm() { need_wheels rmm --no-deps 'librmm-cu13==26.10.*'; }
+need_rmm() { need_wheels rmm 'librmm-cu13==26.10.*'; }
 
 needs_nvcc() {
   need_wheels nvcc nvidia-cuda-{nvcc,runtime,crt,cccl}'==13.0.*' 'nvidia-nvvm==13.0.*'
@@ -168,11 +170,15 @@ stage_shellcheck() {
 
 # The main build, with the parts that need downloads switched on.
 configure_everything() {
+  local python
   need_rmm
-  configure build -DCMAKE_BUILD_TYPE=Release -DUNFRAG_RMM_DIR="$downloads/rmm/librmm"
+  python=$(torch_python 2.11)
+  configure build -DCMAKE_BUILD_TYPE=Release -DUNFRAG_RMM_DIR="$downloads/rmm/librmm" \
+    -DUNFRAG_TORCH_DIR="$("$python" -c 'import site; print(site.getsitepackages()[0])')/torch"
 }
 
 stage_build() {
+  build unfrag_products # This much needs no download.
   configure_everything
   cmake --build build
 }

@@ -39,6 +39,7 @@ consume_prefix() {
   local prefix=$1
   ! grep -rIlF -e "$checkout" -e "$build" "$prefix" || fail "installed files name the checkout"
   UNFRAG_DRIVER=$(find "$prefix" -name libunfrag_sim.so | grep .)
+  export UNFRAG_DRIVER
   consume cxx readme.cc -DROUTE=find_package -DCMAKE_PREFIX_PATH="$prefix"
   consume c hello.c -DROUTE=find_package -DCMAKE_PREFIX_PATH="$prefix"
   c/main_shared
