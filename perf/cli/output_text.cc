@@ -15,6 +15,12 @@ std::string FailureText(const Outcome& outcome) {
 std::string FiguresText(const Outcome& outcome) {
   TableRows rows;
   for (const Figure& figure : ListFigures(outcome)) rows.push_back({figure.name, figure.value});
+  if (const DriverCounts& calls = outcome.result.counts.driver; !outcome.recording.state) {
+    rows.push_back(
+        {"Driver handles",
+         absl::StrFormat("%d create, %d map, %d access, %d unmap, %d release", calls.create,
+                         calls.map, calls.access, calls.unmap, calls.release)});
+  }
   std::string text = absl::StrCat(outcome.recording.name, "\n", DescribeSetting(outcome), "\n\n",
                                   FormatTable(rows, 2), "\n");
   if (const std::string torch = DescribeTorchFailure(outcome); !torch.empty()) {

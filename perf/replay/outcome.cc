@@ -67,30 +67,28 @@ absl::StatusOr<Outcome> ReplayRecording(Gpu& gpu, const Recording& recording,
 
 std::vector<Figure> ListFigures(const Outcome& outcome) {
   const Recording& recording = outcome.recording;
-  const ReplayCounts& counts = outcome.result.counts;
-  const DriverCounts& driver = counts.driver;
+  const RunResult& result = outcome.result;
   const uint64_t live = recording.trace.peak_live_bytes;
+  const uint64_t held = result.counts.peak_physical_bytes;
+  // What was held served peaks that the file does not show, so no percentages invite a comparison.
+  if (const auto& state = recording.state) {
+    return {{"Live", FormatSize(live)},
+            {recording.torch ? "PyTorch held" : "Held", FormatSize(state->stats.physical_bytes)},
+            {"Free, beside live blocks", FormatSize(state->usage.stranded_bytes)},
+            {"Free, and idle", FormatSize(state->usage.idle_bytes)},
+            {"unfrag, for the live blocks alone", FormatSize(held)}};
+  }
 
   std::vector<Figure> figures = {
       {outcome.failed_row() != nullptr ? "Peak live, whole trace" : "Peak live", FormatSize(live)},
-      {"unfrag held at most", outcome.completed() ? SizeBesideLive(counts.peak_physical_bytes, live)
-                                                  : FormatSize(counts.peak_physical_bytes)}};
+      {"unfrag held at most", outcome.completed() ? SizeBesideLive(held, live) : FormatSize(held)}};
   if (recording.torch) {
     figures.push_back(
         {"PyTorch held, as recorded", SizeBesideLive(recording.torch->peak_held_bytes, live)});
-  } else if (recording.state) {
-    figures.push_back(
-        {"Held, as recorded", SizeBesideLive(recording.state->stats.physical_bytes, live)});
   }
-  figures.insert(
-      figures.end(),
-      {{"Remapped", FormatSize(outcome.result.stats.remapped_bytes)},
-       {"Stream waits", FormatCount(outcome.result.stats.stream_waits)},
-       {"Host waits", FormatCount(counts.host_waits)},
-       {"Driver handles", absl::StrFormat("%s create, %s map, %s access, %s unmap, %s release",
-                                          FormatCount(driver.create), FormatCount(driver.map),
-                                          FormatCount(driver.access), FormatCount(driver.unmap),
-                                          FormatCount(driver.release))}});
+  figures.insert(figures.end(), {{"Remapped", FormatSize(result.stats.remapped_bytes)},
+                                 {"Stream waits", FormatCount(result.stats.stream_waits)},
+                                 {"Host waits", FormatCount(result.counts.host_waits)}});
   return figures;
 }
 

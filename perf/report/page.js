@@ -55,8 +55,9 @@ function verdict() {
   if (!data.hasHistory) return `${size(live)} was live when this snapshot was taken.`;
   const need = `At its peak, the program has ${size(live)} live`;
   if (data.failure) {
-    const fits = live <= data.capacityBytes;
-    return `${need}, ${fits ? "within" : "which no allocator can fit in"} the capacity of ${size(data.capacityBytes)}.`;
+    const capacity = size(data.capacityBytes);
+    if (live > data.capacityBytes) return `${need}. No allocator can fit that in ${capacity}.`;
+    return `${need}. That alone would fit in ${capacity}, yet the replay fails.`;
   }
   const ours = `${need}, and unfrag holds ${size(held)} to serve it.`;
   if (torch === undefined) return ours;
@@ -73,8 +74,7 @@ function showSummary() {
     byId("notices").prepend(element("div", "notice failure",
       element("b", "", data.failure.title), element("pre", "", data.failure.message)));
   }
-  // The last figure, the driver's handle counts, is for experts.
-  for (const [name, value] of data.figures.slice(0, -1)) {
+  for (const [name, value] of data.figures) {
     byId("figures").append(element("div", "", element("dt", "", name), element("dd", "", value)));
   }
   byId("setting").textContent =
@@ -172,7 +172,7 @@ function drawChart() {
 // --- Maps of addresses ---
 
 const STATES = {
-  live: "Live", free: "Free", pending: "Free once queued work ends", asleep: "Asleep",
+  live: "Live", free: "Free", pending: "Free, with work still queued", asleep: "Asleep",
   unmapped: "No memory mapped",
 };
 const ROW_HEIGHT = 20;

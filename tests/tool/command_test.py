@@ -3,7 +3,9 @@
 import contextlib
 import os
 import pty
+import re
 import subprocess
+import sys
 import unittest
 
 from harness import CHECKERBOARD, DATA, HEADER, MIB, TOOL, TRACES, ToolTest
@@ -59,6 +61,23 @@ class ReplayTest(ToolTest):
         self.assertEqual(trace.read_text(), CHECKERBOARD)
         first = self.json("replay", DATA / "version1.csv", "--options", "trace=again.csv")
         self.assertEqual(self.json("replay", "again.csv"), first)
+
+
+class GuideTest(ToolTest):
+    def test_the_out_of_memory_guide_shows_the_real_message_and_a_cure_that_works(self):
+        guide = (DATA.parents[2] / "docs" / "out-of-memory.md").read_text()
+        program = re.search(r"(?s)```python\n(# survivors.py.*?)```", guide)[1]
+        quoted = re.search(r"(?s)```text\n(.*?)```", guide)[1]
+
+        def replay(*arguments, status):
+            trace = subprocess.check_output([sys.executable, "-c", program, *arguments], text=True)
+            return self.unfrag("replay", "-", "--capacity=1GiB", input=trace, status=status).stdout
+
+        def words(text):
+            return " ".join(re.sub(r"0x\w+", "", text).split())
+
+        self.assertIn(words(quoted), words(replay(status=1)))
+        replay("--survivors-first", status=0)
 
 
 class FitTest(ToolTest):
