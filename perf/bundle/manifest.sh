@@ -2,6 +2,7 @@
 # What the bundle holds and what it runs, in order. Read by `make` and by `run`.
 #
 #   built PATH...                 files from the build folder, with the libraries that they need
+#   built_if_present PATH...      the same, for files that not every build makes
 #   source_file PATH...           files or folders from the checkout
 #   check NAME SECONDS COMMAND... runs in the bundle's folder; status 77 means that it was skipped
 #
@@ -21,3 +22,8 @@ check replay 90 bin/unfrag replay perf/traces/llama-serve-overlap.csv.gz --devic
 
 built bin/unfrag_bench
 check benchmarks 90 bin/unfrag_bench --alone --device "$device" --rounds 3 perf/traces
+
+# Last, because it compiles the adapter and may need all the time that is left.
+built_if_present lib/libunfrag_sim_{runtime,libcuda,nvml}.so
+source_file perf/bundle/check_pytorch tests/python/torch docs/{hosts,buffers}.md
+check pytorch 400 perf/bundle/check_pytorch
