@@ -38,6 +38,10 @@ void CountFreeChunks(const Engine& engine, ChunkKind kind, Bytes all, Bytes idle
 // A request may be served from either arena. Free chunks of that arena's kind can be moved, and
 // the others can be traded for new ones.
 Bytes LargestRequest(const Engine& engine, const Census& census, Bytes physical, Bytes capacity) {
+  // Beyond the capacity, any free chunk may be given back before the request gets to it.
+  if (engine.options.remap && physical > capacity) {
+    return capacity.Beyond(physical - census.free()).RoundDown(engine.small_kind.size);
+  }
   const auto served_by = [&](ChunkKind kind, Bytes movable) {
     if (!engine.options.remap) return capacity.Beyond(physical).RoundDown(kind.size);
     const Bytes kept = physical - (census.free() - movable);
