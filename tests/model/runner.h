@@ -1,0 +1,145 @@
+#ifndef UNFRAG_TESTS_MODEL_RUNNER_H_
+#define UNFRAG_TESTS_MODEL_RUNNER_H_
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "tests/model/device.h"
+#include "tests/model/model.h"
+#include "tests/model/program.h"
+#include "tests/model/verdict.h"
+#include "unfrag/allocator.h"
+
+namespace unfrag::model {
+
+// What programs have reached, to show that a clean run means something.
+struct Tally {
+  std::array<uint64_t, Operation::kKinds> operations = {};  // Those that were not skipped.
+  uint64_t remapped_bytes = 0;
+  uint64_t stream_waits = 0;
+  uint64_t host_waits = 0;
+  uint64_t out_of_memory = 0;
+  uint64_t disturbed_calls = 0;
+};
+
+// Runs a program on a fresh simulator. Returns what went wrong, or nothing.
+std::string RunProgram(const Program& program, Tally& tally);
+
+// Acts as a correct but careless host: it orders its work no more than the allocator's contract
+// demands. So each race or early unmap that the simulator reports is the allocator's.
+class Runner {
+ public:
+  Runner(const Program& program, Verdict& verdict, Tally& tally);
+  void Run();
+
+ private:
+  using Code = absl::StatusCode;
+  struct Graph {
+    OwnedGraph executable;
+    PoolModel* pool = nullptr;
+    bool pins = false;
+  };
+  struct Capture {
+    StreamModel* origin = nullptr;
+    Graph graph;
+  };
+  struct Import {
+    std::unique_ptr<ImportedBlock> imported;
+    BlockModel* block = nullptr;
+  };
+
+  // Each returns false if it was skipped.
+#define UNFRAG_DECLARE(method, ...) bool method(const Operation& op);
+  UNFRAG_MODEL_OPERATIONS(UNFRAG_DECLARE)
+#undef UNFRAG_DECLARE
+
+  // --- runner.cc ---
+  void Start();
+  bool Dispatch(const Operation& op);
+  void GiveEverythingBack();
+  void DestroyAllocator();
+
+  // --- disturbances.cc ---
+  // Only calls made through this meet faults and company.
+  absl::Status Call(absl::FunctionRef<absl::Status()> call);
+  // The same for calls that do not touch the blocks that another thread may free meanwhile.
+  absl::Status CallInCompany(absl::FunctionRef<absl::Status()> call);
+  // Before clean-up that has no later chance, and so can get past only a passing fault.
+  void CalmLastingFaults();
+  void Calm();
+  void Arm(const char* function, uint64_t nth, uint64_t count, uint64_t variant);
+  void BeforeDriverCall(const char* function);
+
+  // --- checks.cc ---
+  // These say whether the call succeeded. A disturbed call may fail in any way.
+  bool Succeeded(const absl::Status& status, Code expected = Code::kOk);
+  // Promise 3: running out is wrong if `bytes` of new chunks were within reach.
+  bool Granted(const absl::Status& status, uint64_t bytes, Code expected = Code::kOk);
+  uint64_t Capacity();
+  uint64_t ImmovableBytes();
+  uint64_t BytesWithinReach();
+  void TakePages(Extent& extent, const PoolModel& pool);
+  void CheckPages(const Extent& extent);
+  void CheckSnapshot(const Snapshot& snapshot);
+  void CheckCounters();
+  void CheckEverything();
+  void NoteForeignHandles();
+  void CheckTrimmed(uint64_t keep);
+
+  // --- blocks.cc ---
+  BlockModel& Enter(const Operation& op, const Extent& extent, BlockModel::Kind kind,
+                    PoolModel& pool);
+  void Write(BlockModel& block, StreamModel& stream, uint64_t from);
+  void Read(BlockModel& block, StreamModel& stream, uint64_t address);
+  bool MayTouch(const BlockModel* block, const StreamModel& stream) const;
+  bool IsVacant(uint64_t slot) const;
+  BlockModel* Freeable(uint64_t slot) const;
+  // `release` is the call that frees. `heir` may use the memory next without waiting.
+  void Release(uint64_t slot, StreamUse heir, absl::FunctionRef<absl::Status()> release,
+               Code expected = Code::kOk);
+  void ReadLastTime(BlockModel& block);
+
+  // --- pools.cc ---
+  PoolModel* GeneralPool(uint64_t slot) const;
+  void Discard(Graph& graph);
+  void ForEachExtent(PoolModel& pool, absl::FunctionRef<void(Extent&)> visit);
+
+  uint64_t WholeChunks(uint64_t bytes, uint64_t chunk = 0) const;
+
+  const Program& program_;
+  Verdict& verdict_;
+  Tally& tally_;
+  Device device_;
+  Options options_;
+  std::unique_ptr<Allocator> allocator_;
+
+  Model model_;
+  std::array<StreamModel, kStreamSlots> streams_;
+  std::array<PoolModel*, kPoolSlots> pools_ = {};
+  std::array<BlockModel*, kBlockSlots> blocks_ = {};
+  std::array<Graph, 3> graphs_;
+  std::optional<Capture> capture_;
+  uint64_t captures_ = 0;
+  std::vector<Import> imports_;
+  uint8_t last_mark_ = 0;
+  bool peer_enabled_ = false;
+  bool addresses_limited_ = false;
+
+  uint64_t physical_bytes_ = 0;  // After the last operation.
+  Stats foreign_;                // What the driver counts beyond the allocator's own.
+
+  bool disturbed_ = false;    // Whether the last call met a fault, another thread or process.
+  uint64_t taken_bytes_ = 0;  // By another process.
+  uint64_t armed_failures_ = 0;
+  bool in_company_ = false;
+  std::optional<Operation> meanwhile_;
+};
+
+}  // namespace unfrag::model
+
+#endif  // UNFRAG_TESTS_MODEL_RUNNER_H_

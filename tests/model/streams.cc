@@ -1,0 +1,103 @@
+// Operations on streams and their work, and on the footprint.
+
+#include <algorithm>
+
+#include "tests/model/runner.h"
+#include "unfrag/sim.h"
+
+namespace unfrag::model {
+
+bool Runner::Attach(const Operation& op) {
+  StreamModel& stream = streams_[op.stream];
+  stream.attached |=
+      Succeeded(Call([&] { return allocator_->AttachStream(stream.handle); }),
+                stream.handle == CU_STREAM_PER_THREAD ? Code::kInvalidArgument : Code::kOk);
+  return true;
+}
+
+bool Runner::Detach(const Operation& op) {
+  StreamModel& stream = streams_[op.stream];
+  if (!stream.attached) return false;
+  if (Succeeded(Call([&] { return allocator_->DetachStream(stream.handle); }),
+                stream.captured ? Code::kFailedPrecondition : Code::kOk)) {
+    stream.attached = false;
+    stream.debts.clear();
+    ++stream.generation;
+  }
+  return true;
+}
+
+// The new stream gets the old one's handle while its work still runs. One in eight is blocking.
+bool Runner::ReplaceStream(const Operation& op) {
+  StreamModel& stream = streams_[op.stream];
+  if (op.stream < kFirstCreatedStream) return false;
+  if (Detach(op) && stream.attached) return true;
+  const auto is_it = [&](const StreamUse& use) { return use.Is(stream); };
+  for (const BlockModel& block : model_.blocks) {
+    const bool needs_it = std::any_of(block.users.begin(), block.users.end(), is_it) ||
+                          (block.kind == BlockModel::Kind::kGrowable && is_it(block.owner));
+    if (needs_it && !block.freed) return false;
+  }
+  for (BlockModel& block : model_.blocks) block.owner_destroyed |= is_it(block.owner);
+  device_.DestroyStream(stream.handle);
+  const bool blocking = op.value % 8 == 7;
+  stream = {.handle = device_.CreateStream(blocking),
+            .blocking = blocking,
+            .generation = stream.generation + 1};
+  return true;
+}
+
+bool Runner::Advance(const Operation& op) {
+  unfrag_sim_advance_any(op.value, op.value);
+  return true;
+}
+
+bool Runner::FinishStream(const Operation& op) {
+  unfrag_sim_advance(streams_[op.stream].handle, UINT64_MAX);
+  return true;
+}
+
+bool Runner::Drain(const Operation& /*op*/) {
+  device_.Drain();
+  for (PoolModel& pool : model_.pools) {
+    pool.graphs_unsettled = (capture_ && capture_->graph.pool == &pool) ||
+                            std::any_of(graphs_.begin(), graphs_.end(),
+                                        [&](auto& graph) { return graph.pool == &pool; });
+  }
+  return true;
+}
+
+bool Runner::Reserve(const Operation& op) {
+  const absl::Status status = CallInCompany([&] { return allocator_->Reserve(op.bytes); });
+  // It asks for new memory, so what is held already does not help.
+  const bool fits = WholeChunks(op.bytes) <= Capacity();
+  if (absl::IsResourceExhausted(status) && !fits) return true;
+  if (Granted(status, 0))
+    UNFRAG_EXPECT(verdict_, allocator_->GetStats().physical_bytes >= op.bytes || disturbed_);
+  return true;
+}
+
+bool Runner::Trim(const Operation& op) {
+  if (Succeeded(CallInCompany([&] { return allocator_->Trim(op.bytes); }))) CheckTrimmed(op.bytes);
+  return true;
+}
+
+bool Runner::SetBudget(const Operation& op) {
+  if (Succeeded(Call([&] { return allocator_->SetBudget(op.bytes); }))) {
+    options_.budget_bytes = op.bytes;
+    CheckTrimmed(op.bytes);
+  }
+  return true;
+}
+
+bool Runner::EnablePeer(const Operation& /*op*/) {
+  if (std::count(program_.machine.begin(), program_.machine.end(), "devices=2") == 0) return false;
+  peer_enabled_ |= Succeeded(Call([&] { return allocator_->EnablePeerAccess(1); }));
+  for (BlockModel& block : model_.blocks) {
+    CheckPages(block.extent);
+    if (!block.pool->asleep) TakePages(block.extent, *block.pool);
+  }
+  return true;
+}
+
+}  // namespace unfrag::model
