@@ -44,12 +44,12 @@ void FenceLog::PassThrough(Tick tick) {
   fences_.erase(fences_.begin(), fence);
 }
 
-void FenceLog::DestroyEvents(const Driver& driver) {
+absl::Status FenceLog::DestroyEvents(const Driver& driver) {
   PassThrough(kEndOfTime);
-  for (CUevent event : unused_events_) {
-    Retry([&] { return driver.DestroyEvent(event); }).IgnoreError();
+  for (; !unused_events_.empty(); unused_events_.pop_back()) {
+    UNFRAG_TRY(Retry([&] { return driver.DestroyEvent(unused_events_.back()); }));
   }
-  unused_events_.clear();
+  return absl::OkStatus();
 }
 
 // Lets every second fence stand in for the one before it.

@@ -38,7 +38,8 @@ class FenceLog {
   absl::Status Poll(const Driver& driver);
   // Forgets the fences up to `tick`, which the host knows to be complete.
   void PassThrough(Tick tick);
-  void DestroyEvents(const Driver& driver);
+  // Keeps those that the driver would not destroy, for another try.
+  absl::Status DestroyEvents(const Driver& driver);
 
  private:
   static constexpr size_t kMostFences = 128;

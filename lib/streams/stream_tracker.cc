@@ -25,7 +25,7 @@ absl::Status RawCaptureError() {
 }  // namespace
 
 StreamTracker::~StreamTracker() {
-  for (auto& [id, stream] : streams_) stream.fences.DestroyEvents(driver_);
+  for (auto& [id, stream] : streams_) stream.fences.DestroyEvents(driver_).IgnoreError();
 }
 
 Stream StreamTracker::HandleOf(StreamId id) const {
@@ -228,11 +228,11 @@ void StreamTracker::ForgetFinished() {
   for (auto entry = streams_.begin(); entry != streams_.end();) {
     auto& [id, stream] = *entry;
     const bool finished = stream.holds == 0 && stream.passed() == kEndOfTime - 1;
-    if (!finished || (stream.mode == Tracked::Mode::kRaw && !crowded)) {
+    const bool unwanted = finished && (stream.mode != Tracked::Mode::kRaw || crowded);
+    if (!unwanted || !stream.fences.DestroyEvents(driver_).ok()) {
       ++entry;
       continue;
     }
-    stream.fences.DestroyEvents(driver_);
     if (stream.unique_id) by_unique_id_.erase(*stream.unique_id);
     forgotten.insert(id);
     {
