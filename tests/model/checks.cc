@@ -74,6 +74,10 @@ void Runner::CheckCounters() {
   UNFRAG_EXPECT_EQ(verdict_, stats.dedicated_bytes, counted.dedicated_bytes);
   UNFRAG_EXPECT_EQ(verdict_, stats.exported_bytes, counted.exported_bytes);
   UNFRAG_EXPECT(verdict_, stats.peak_live_bytes >= stats.live_bytes);
+  // At most one for each arena that a request tries.
+  const uint64_t reservations = DriverCount("reservations");
+  UNFRAG_EXPECT(verdict_, disturbed_ || reservations <= reservations_ + 2);
+  reservations_ = reservations;
   if (stats.physical_bytes > std::exchange(physical_bytes_, stats.physical_bytes)) {
     UNFRAG_EXPECT(verdict_, stats.physical_bytes <= options_.budget_bytes);
     UNFRAG_EXPECT(verdict_, disturbed_ || device_.FreeBytes() >= options_.headroom_bytes);

@@ -13,9 +13,10 @@ namespace {
 constexpr uint64_t kPassingFault = 3;  // Calls in a row.
 constexpr uint64_t kLastingFault = 1000;
 
-constexpr std::array<const char*, 7> kMappingCalls = {
-    "cuMemCreate",         "cuMemMap",        "cuMemSetAccess", "cuMemUnmap", "cuMemRelease",
-    "cuMemAddressReserve", "cuMemAddressFree"};
+// The calls that take or give back something that could leak.
+constexpr std::array<const char*, 8> kResourceCalls = {
+    "cuMemCreate",         "cuMemMap",         "cuMemSetAccess", "cuMemUnmap", "cuMemRelease",
+    "cuMemAddressReserve", "cuMemAddressFree", "cuEventDestroy"};
 
 // The calls that a miss makes while a free could run.
 bool LeavesRoomForCompany(std::string_view function) {
@@ -69,9 +70,9 @@ bool Runner::FailCall(const Operation& op) {
   return true;
 }
 
-bool Runner::FailMapping(const Operation& op) {
-  const uint64_t variant = op.value / kMappingCalls.size();
-  Arm(kMappingCalls[op.value % kMappingCalls.size()], op.nth,
+bool Runner::FailResource(const Operation& op) {
+  const uint64_t variant = op.value / kResourceCalls.size();
+  Arm(kResourceCalls[op.value % kResourceCalls.size()], op.nth,
       variant / 4 % 2 == 0 ? 1 : kLastingFault, variant);
   return true;
 }

@@ -59,7 +59,7 @@
   X(TakeMeanwhile,     take_meanwhile,       4, kBytes | kNth)                            \
   X(FreeMeanwhile,     free_meanwhile,       4, kBlock | kNth)                            \
   X(FailCall,          fail_call,           20, kValue | kNth)                            \
-  X(FailMapping,       fail_mapping,        15, kValue | kNth)
+  X(FailResource,      fail_resource,       15, kValue | kNth)
 // clang-format on
 
 namespace unfrag::model {

@@ -130,8 +130,9 @@ class Runner {
   bool peer_enabled_ = false;
   bool addresses_limited_ = false;
 
-  uint64_t physical_bytes_ = 0;  // After the last operation.
-  Stats foreign_;                // What the driver counts beyond the allocator's own.
+  uint64_t physical_bytes_ = 0;  // These two as of the last operation.
+  uint64_t reservations_ = 0;
+  Stats foreign_;  // What the driver counts beyond the allocator's own.
 
   bool disturbed_ = false;    // Whether the last call met a fault, another thread or process.
   uint64_t taken_bytes_ = 0;  // By another process.
