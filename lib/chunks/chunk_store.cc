@@ -26,16 +26,21 @@ absl::Status ChunkStore::Probe() {
 absl::StatusOr<Range> ChunkStore::Reserve(Bytes least, Bytes preferred, Bytes chunk_size) {
   // The driver aligns to powers of two only (rule 2). Other slot sizes need room to line up.
   const Bytes alignment = chunk_size.LargestPowerOfTwoFactor();
-  // Some platforms refuse large reservations (rule 59).
+  // Some platforms refuse large reservations (rule 59), and some have few addresses in all. Since a
+  // reservation cannot shrink, one that is larger than needed must leave as much again for others.
   for (Bytes size = preferred;; size = size / 2) {
     const Bytes slots = std::max(size, least).RoundUp(chunk_size);
-    absl::StatusOr<Range> range = driver_.Reserve(slots + chunk_size - alignment, alignment);
-    if (range.ok()) {
-      reservations_[range->begin] = *range;
-      counters_.Update([&](Stats& stats) { stats.address_bytes += range->size().count(); });
-      return range;
+    const Bytes padded = slots + chunk_size - alignment;
+    absl::StatusOr<Range> range = ReserveExactly(padded, alignment);
+    if (slots > least.RoundUp(chunk_size)) {
+      if (!range.ok()) continue;
+      if (const absl::StatusOr<Range> rest = ReserveExactly(padded, alignment); rest.ok()) {
+        FreeUnused(*rest);
+        return range;
+      }
+      FreeUnused(*range);
+      continue;
     }
-    if (slots > least.RoundUp(chunk_size)) continue;
     if (!absl::IsResourceExhausted(range.status())) return range;
     return absl::ResourceExhaustedError(absl::StrCat(
         "out of address space, not of memory: cannot reserve ", FormatSize(slots.count()),
@@ -53,11 +58,27 @@ absl::Status ChunkStore::FreeAbandoned() {
          alias = aliases.lower_bound(range.begin)) {
       UNFRAG_TRY(Unmap(alias->first));
     }
-    UNFRAG_TRY(driver_.Unreserve(range));
-    reservations_.erase(range.begin);
-    counters_.Update([&](Stats& stats) { stats.address_bytes -= range.size().count(); });
+    UNFRAG_TRY(Unreserve(range));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<Range> ChunkStore::ReserveExactly(Bytes size, Bytes alignment) {
+  UNFRAG_ASSIGN(const Range range, driver_.Reserve(size, alignment));
+  reservations_[range.begin] = range;
+  counters_.Update([&](Stats& stats) { stats.address_bytes += size.count(); });
+  return range;
+}
+
+absl::Status ChunkStore::Unreserve(Range reservation) {
+  UNFRAG_TRY(driver_.Unreserve(reservation));
+  reservations_.erase(reservation.begin);
+  counters_.Update([&](Stats& stats) { stats.address_bytes -= reservation.size().count(); });
+  return absl::OkStatus();
+}
+
+void ChunkStore::FreeUnused(Range reservation) {
+  if (!Unreserve(reservation).ok()) Abandon(reservation);
 }
 
 absl::StatusOr<Chunk*> ChunkStore::Create(ChunkKind kind) {

@@ -62,6 +62,9 @@ class ChunkStore {
     Sharing dedicated;
   };
 
+  absl::StatusOr<Range> ReserveExactly(Bytes size, Bytes alignment);
+  absl::Status Unreserve(Range reservation);
+  void FreeUnused(Range reservation);
   void Count(ChunkKind kind, int change);
 
   const Driver& driver_;
