@@ -33,6 +33,11 @@ absl::StatusCode CodeOf(CUresult result) {
   }
 }
 
+// The allocator starts the driver before anything else, so this error means rule 45.
+const char* HintFor(CUresult result) {
+  return result == CUDA_ERROR_NOT_INITIALIZED ? "; was this process forked after using CUDA?" : "";
+}
+
 }  // namespace
 
 absl::StatusOr<Api> Api::Load(const std::string& path) {
@@ -45,8 +50,8 @@ absl::StatusOr<Api> Api::Load(const std::string& path) {
   UNFRAG_TRY(Bind(library, path, "cuDriverGetVersion", get_version));
   int version = 0;
   if (const CUresult result = get_version(&version); result != CUDA_SUCCESS) {
-    return absl::UnavailableError(
-        absl::StrFormat("cuDriverGetVersion failed with error %d in %s", result, path));
+    return absl::UnavailableError(absl::StrFormat("cuDriverGetVersion failed with error %d in %s%s",
+                                                  result, path, HintFor(result)));
   }
   if (version < kOldestDriver) {
     return absl::UnavailableError(
@@ -69,7 +74,8 @@ absl::StatusOr<Api> Api::Load(const std::string& path) {
 absl::Status Api::Error(const char* call, CUresult result) const {
   const char* name = nullptr;
   if (cuGetErrorName(result, &name) != CUDA_SUCCESS || name == nullptr) name = "error";
-  return {CodeOf(result), absl::StrFormat("%s failed: %s (%d)", call, name, result)};
+  return {CodeOf(result),
+          absl::StrFormat("%s failed: %s (%d)%s", call, name, result, HintFor(result))};
 }
 
 }  // namespace unfrag::internal

@@ -84,9 +84,8 @@ absl::StatusOr<bool> Driver::Ask(const char* name, CUcontext context, CUresult t
 absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const std::string& path, int ordinal) {
   UNFRAG_ASSIGN(const Api api, Api::Load(path));
   if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
-    return absl::UnavailableError(absl::StrCat(
-        "CUDA cannot start: ", api.Error("cuInit", result).message(),
-        result == CUDA_ERROR_NOT_INITIALIZED ? "; was this process forked after using CUDA?" : ""));
+    return absl::UnavailableError(
+        absl::StrCat("CUDA cannot start: ", api.Error("cuInit", result).message()));
   }
   std::unique_ptr<Driver> driver(new Driver(api, ordinal));
   UNFRAG_TRY(driver->Start());
