@@ -47,8 +47,7 @@ void FaultTest::BeforeDriverCall(std::string_view function) {
       Sim().fail(nullptr, 1, 1, CUDA_ERROR_OUT_OF_MEMORY, UNFRAG_SIM_PARTIAL);
       break;
     case Fault::kMemoryTaken:
-      const OwnCalls own;
-      Must(Sim().Configure(absl::StrCat("taken=", Must(TestGpu().GetMemory()).free_bytes)));
+      Must(Sim().Configure("taken=1TiB"));
       break;
   }
 }
