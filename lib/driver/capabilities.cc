@@ -11,14 +11,13 @@ namespace {
 // `wanted`, then less and less of it.
 std::vector<Sharing> FallbacksOf(Sharing wanted) {
   std::vector<Sharing> fallbacks;
-  for (const bool fabric : {true, false}) {
-    for (const bool rdma : {true, false}) {
-      if (fabric <= wanted.fabric && rdma <= wanted.rdma) {
-        fallbacks.push_back({wanted.processes, fabric, rdma});
-      }
-    }
-  }
-  if (wanted.processes) fallbacks.push_back({});
+  const auto add = [&](bool processes, bool fabric) {
+    if (wanted.rdma) fallbacks.push_back({processes, fabric, /*rdma=*/true});
+    fallbacks.push_back({processes, fabric, /*rdma=*/false});
+  };
+  if (wanted.fabric) add(wanted.processes, /*fabric=*/true);
+  if (wanted.processes) add(/*processes=*/true, /*fabric=*/false);
+  add(/*processes=*/false, /*fabric=*/false);
   return fallbacks;
 }
 
