@@ -145,7 +145,7 @@ absl::Status Assembly::AddRegion() {
       request_.size + (request_.alignment > kBlockStep ? request_.alignment : Bytes());
   const Bytes preferred = PreferredRegionSize(engine_, request_);
   absl::StatusOr<Range> range = engine_.chunks.Reserve(least, preferred, arena.chunk_size());
-  if (!range.ok() && !outlook_.capturing && ReleaseRegions(engine_, outlook_.done).ok()) {
+  if (!range.ok() && !outlook_.capturing && ReclaimAddresses(engine_, outlook_.done).ok()) {
     range = engine_.chunks.Reserve(least, preferred, arena.chunk_size());
   }
   if (!range.ok()) return range.status();

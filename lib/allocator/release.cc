@@ -93,6 +93,14 @@ absl::Status ReleaseRegions(Engine& engine, const Progress& done) {
   return engine.chunks.FreeAbandoned();
 }
 
+absl::Status ReclaimAddresses(Engine& engine, const Progress& done) {
+  if (engine.options.remap) {
+    const Guard hot(engine.hot);
+    for (Arena* arena : engine.books.LendingArenas()) Vacate(engine, SettledExtents(*arena));
+  }
+  return ReleaseRegions(engine, done);
+}
+
 absl::Status RemoveDeadPools(Engine& engine, const Progress& done) {
   {
     const Guard hot(engine.hot);

@@ -30,6 +30,10 @@ absl::Status RetireAliases(Engine& engine, const Progress& done, size_t keep)
 absl::Status ReleaseRegions(Engine& engine, const Progress& done)
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
 
+// The same, after moving free chunks out of the way. For when addresses have run out.
+absl::Status ReclaimAddresses(Engine& engine, const Progress& done)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
+
 // A dead pool's chunks become spares, and its addresses are freed.
 absl::Status RemoveDeadPools(Engine& engine, const Progress& done)
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
