@@ -13,7 +13,7 @@ constexpr uint64_t kMostProbes = 16384;
 // Visits each stripe's address, number of words and word.
 template <typename Visit>
 void ForEachStripe(const void* block, uint64_t bytes, uint32_t seed, Visit visit) {
-  const uint64_t words = (bytes + kWordBytes - 1) / kWordBytes;
+  const uint64_t words = bytes / kWordBytes;
   const uint64_t stripe = std::max(2 * kMiB / kWordBytes, words / kMostStripes + 1);
   for (uint64_t first = 0; first < words; first += stripe) {
     visit(Offset(block, first * kWordBytes), std::min(stripe, words - first), seed++);
