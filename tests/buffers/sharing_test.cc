@@ -1,0 +1,186 @@
+// Blocks in other processes.
+
+#include "unfrag/sharing.h"
+
+#include <sys/socket.h>
+
+#include "tests/buffers/importer.h"
+#include "tests/support/device_fixture.h"
+#include "unfrag/growable_buffer.h"
+#include "unfrag/sleep.h"
+
+namespace unfrag::test {
+namespace {
+
+class SharingTest : public DeviceTest {
+ protected:
+  // Gives the block a new pattern and sends it. Returns the pattern's seed.
+  uint32_t Send(void* block, int socket) {
+    const uint32_t seed =
+        patterns().Write(block, Must(allocator().FindBlock(block)).bytes, nullptr);
+    Finish();
+    Must(Export(allocator(), block, socket));
+    return seed;
+  }
+};
+
+TEST_F(SharingTest, AnImporterKeepsItsBytesWhileTheOwnerFreesTrimsAndRefills) {
+  Importer importer;
+  for (const bool dedicated : {false, true}) {
+    for (const uint64_t bytes : {uint64_t{160'000}, 50 * kMiB}) {
+      Start(128 * kMiB);
+      void* neighbour = Keep(bytes / 8);
+      void* block = dedicated ? Must(AllocateDedicated(allocator(), bytes)) : Keep(bytes);
+      const uint32_t seed = Send(block, importer.socket());
+      EXPECT_EQ(importer.Import(), bytes);
+      EXPECT_FALSE(importer.SeesPattern(seed + 1));
+
+      Drop(neighbour);
+      Drop(block);
+      EXPECT_ERROR(allocator().Free(block), kInvalidArgument, "freed already");
+      Must(allocator().Trim());
+      std::vector<void*> refill;
+      while (const uint64_t largest = Must(allocator().LargestAllocation())) {
+        refill.push_back(Keep(largest));
+      }
+      Finish();
+      EXPECT_TRUE(importer.SeesPattern(seed));
+      EXPECT_EQ(stats().exported_bytes, bytes);
+
+      importer.Release();
+      for (void* filler : refill) Drop(filler);
+      Keep(128 * kMiB);
+      EXPECT_EQ(stats().exported_bytes, 0U);
+      StartOver();
+    }
+  }
+}
+
+TEST_F(SharingTest, TheOwnerSeesWhatTheImporterWrites) {
+  Start(kGiB);
+  Importer importer;
+  Keep(3 * kMiB);
+  void* block = Keep(20 * kMiB);
+  Keep(3 * kMiB);
+  Send(block, importer.socket());
+  importer.Import();
+  patterns().Expect(block, 20 * kMiB, importer.WritePattern());
+  importer.Release();
+}
+
+TEST_F(SharingTest, AnImporterThatDiesLeaksNothing) {
+  for (const bool before_importing : {false, true}) {
+    Start(kGiB);
+    Importer importer;
+    void* block = Keep(50 * kMiB);
+    Send(block, importer.socket());
+    if (!before_importing) importer.Import();
+    Drop(block);
+    importer.Kill();
+    Must(allocator().Trim());
+    EXPECT_EQ(Physical(), 0U);
+    StartOver();
+  }
+}
+
+TEST_F(SharingTest, ABlockIsHeldUntilItsLastImporterLetsGo) {
+  Start(kGiB);
+  Importer first;
+  Importer second;
+  void* block = Keep(16 * kMiB);
+  const uint32_t seed = Send(block, first.socket());
+  Must(Export(allocator(), block, second.socket()));
+  Drop(block);
+  for (Importer* importer : {&first, &second}) {
+    Must(allocator().Trim());
+    EXPECT_EQ(stats().physical_bytes, 16 * kMiB);
+    importer->Import();
+    EXPECT_TRUE(importer->SeesPattern(seed));
+    importer->Release();
+  }
+  Must(allocator().Trim());
+  EXPECT_EQ(Physical(), 0U);
+}
+
+TEST_F(SharingTest, ABlockOfMoreChunksThanOneMessageCarriesArrivesWhole) {
+  Start(kGiB, "chunk=2MiB");
+  Importer importer;
+  const uint32_t seed = Send(Keep(260 * kMiB), importer.socket());
+  importer.Import();
+  EXPECT_TRUE(importer.SeesPattern(seed));
+}
+
+TEST_F(SharingTest, APoolWithAnExportSleepsOnlyAfterItEnds) {
+  Start(kGiB);
+  const PoolId pool = Must(allocator().CreatePool());
+  void* block = Keep(kMiB, nullptr, {.pool = pool});
+  {
+    const SocketPair sockets;
+    Send(block, sockets.ours.get());
+    EXPECT_ERROR(Sleep(allocator(), pool, Contents::kKeep), kFailedPrecondition, "exported");
+  }
+  Must(Sleep(allocator(), pool, Contents::kKeep));
+  EXPECT_ERROR(Export(allocator(), block, SocketPair().ours.get()), kFailedPrecondition, "asleep");
+  Must(Wake(allocator(), pool));
+}
+
+TEST_F(SharingTest, AnImportOutlivesWorkCapturesAndItsAllocator) {
+  Start(kGiB);
+  const SocketPair sockets;
+  void* block = Keep(kMiB);
+  Stream stream = NewAttachedStream();
+  const uint32_t seed = Send(block, sockets.ours.get());
+  Must(Export(allocator(), block, sockets.ours.get()));
+  auto first = Must(ImportedBlock::Import(allocator(), sockets.theirs.get()));
+  auto second = Must(ImportedBlock::Import(allocator(), sockets.theirs.get()));
+  patterns().Expect(first->data(), kMiB, seed);
+  patterns().Read(first->data(), NewRawStream());
+  patterns().Forget(first->data());
+
+  BeginCapture(stream, Must(allocator().CreatePool()));
+  first.reset();
+  EndCapture(stream);
+  patterns().Forget(block);
+  allocator_.reset();
+  patterns().Expect(second->data(), kMiB, seed);
+  patterns().Verify();
+}
+
+TEST_F(SharingTest, AnExportThatCannotBeSentHoldsNothing) {
+  Start(kGiB);
+  void* block = Keep(20 * kMiB);
+  SocketPair sockets;
+  const int socket = sockets.ours.get();
+  EXPECT_ERROR(Export(allocator(), Offset(block, 512), socket), kInvalidArgument, "inside");
+  EXPECT_ERROR(Export(allocator(), block, -1), kInvalidArgument, "Unix socket");
+  auto buffer = Must(GrowableBuffer::Create(allocator(), kMiB));
+  Must(buffer->Resize(kMiB));
+  EXPECT_ERROR(Export(allocator(), buffer->data(), socket), kInvalidArgument, "growable");
+  buffer.reset();
+  sockets.theirs = internal::FileDescriptor();
+  EXPECT_ERROR(Export(allocator(), block, socket), kUnavailable, "cannot send");
+  Drop(block);
+  Must(allocator().Trim());
+  EXPECT_EQ(Physical(), 0U);
+}
+
+TEST_F(SharingTest, WhatIsNotAnExportIsNotImported) {
+  Start(kGiB);
+  SocketPair sockets;
+  const auto import = [&] { return ImportedBlock::Import(allocator(), sockets.theirs.get()); };
+  EXPECT_ERROR(ImportedBlock::Import(allocator(), -1), kInvalidArgument, "Unix socket");
+  ASSERT_EQ(send(sockets.ours.get(), "hello", 5, 0), 5);
+  EXPECT_ERROR(import(), kInvalidArgument, "not an exported block");
+  sockets.ours = internal::FileDescriptor();
+  EXPECT_ERROR(import(), kUnavailable, "closed the socket");
+}
+
+TEST_F(SharingTest, ADeviceThatCannotShareSaysSo) {
+  Must(Sim().Configure("posix_fd=refused"));
+  Start(kGiB);
+  EXPECT_ERROR(Export(allocator(), Keep(kMiB), SocketPair().ours.get()), kUnimplemented,
+               "cannot share");
+}
+
+}  // namespace
+}  // namespace unfrag::test
