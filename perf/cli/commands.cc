@@ -25,9 +25,16 @@ struct FileJob {
   Recording recording;
 };
 
+absl::Status CheckNotTheInput(const Flags& flags, const std::string& output) {
+  std::error_code error;
+  if (!std::filesystem::equivalent(flags.file, output, error)) return absl::OkStatus();
+  return absl::InvalidArgumentError(output + ": the output would overwrite the trace");
+}
+
 absl::StatusOr<FileJob> StartFileJob(const Flags& flags) {
   FileJob job;
   UNFRAG_PERF_ASSIGN(job.options, ToRunOptions(flags));
+  UNFRAG_PERF_TRY(CheckNotTheInput(flags, job.options.allocator.trace_path));
   UNFRAG_PERF_ASSIGN(job.gpu, Gpu::Open(flags.device));
   UNFRAG_PERF_ASSIGN(job.recording, ReadRecording(flags.file, {.device = flags.snapshot_device}));
   for (const std::string& warning : job.recording.warnings) {
@@ -84,9 +91,7 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
 }
 
 absl::StatusOr<bool> ReportCommand(const Flags& flags) {
-  if (std::error_code error; std::filesystem::equivalent(flags.file, flags.output, error)) {
-    return absl::InvalidArgumentError(flags.output + ": the page would overwrite the trace");
-  }
+  UNFRAG_PERF_TRY(CheckNotTheInput(flags, flags.output));
   UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
   ProgressBar progress;
   progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());

@@ -11,6 +11,7 @@ namespace unfrag::perf {
 namespace {
 
 constexpr const char* kSimulatorFile = "libunfrag_sim.so";
+constexpr const char* kInstalledFolder = "../" UNFRAG_INSTALL_LIBDIR;
 
 // Empty if dlopen does not find it.
 std::string SimulatorPathFromLoader(int flags) {
@@ -57,7 +58,7 @@ absl::StatusOr<std::string> FindSimulator() {
 
   std::error_code error;
   const auto folder = std::filesystem::read_symlink("/proc/self/exe", error).parent_path();
-  for (const char* relative : {"../lib", "../" UNFRAG_INSTALL_LIBDIR, ".", "lib", ".."}) {
+  for (const char* relative : {"../lib", kInstalledFolder, ".", "lib", ".."}) {
     const auto path = (folder / relative / kSimulatorFile).lexically_normal();
     if (std::filesystem::exists(path, error)) return path.string();
   }

@@ -270,10 +270,10 @@ class TorchSnapshotReader {
 
   uint64_t HeldAtStart() const {
     uint64_t held = state_.stats.physical_bytes;
-    for (auto event = events_.rbegin(); event != events_.rend(); ++event) {
-      if (event->action == Action::kReserve) held -= std::min(held, event->block.bytes);
-      if (event->action == Action::kRelease) held += event->block.bytes;
-    }
+    std::for_each(events_.rbegin(), events_.rend(), [&](const TorchEvent& event) {
+      if (event.action == Action::kReserve) held -= std::min(held, event.block.bytes);
+      if (event.action == Action::kRelease) held += event.block.bytes;
+    });
     return held;
   }
 

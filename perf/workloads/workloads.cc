@@ -58,15 +58,15 @@ struct SavedLayer {
 };
 
 // Frees the layers last to first, as their gradients appear. Returns the weights' gradients.
-std::vector<Tensor> Backward(Program& program, const std::vector<SavedLayer>& layers) {
+std::vector<Tensor> Backward(Program& program, std::vector<SavedLayer> layers) {
   std::vector<Tensor> gradients;
   Tensor flowing = program.New(kFloatBytes);
-  for (auto layer = layers.rbegin(); layer != layers.rend(); ++layer) {
-    for (auto saved = layer->activations.rbegin(); saved != layer->activations.rend(); ++saved) {
-      program.Replace(flowing, program.Bytes(*saved));
-      program.Free(*saved);
+  for (; !layers.empty(); layers.pop_back()) {
+    for (auto& saved = layers.back().activations; !saved.empty(); saved.pop_back()) {
+      program.Replace(flowing, program.Bytes(saved.back()));
+      program.Free(saved.back());
     }
-    for (const uint64_t bytes : layer->weight_bytes) gradients.push_back(program.New(bytes));
+    for (const uint64_t bytes : layers.back().weight_bytes) gradients.push_back(program.New(bytes));
   }
   program.Free(flowing);
   return gradients;
@@ -97,7 +97,7 @@ Iteration Transformer(Program& program) {
     }
     layers.push_back({{program.New(tokens * kVocabulary * kHalfBytes)}, {kVocabulary * kRow}});
 
-    const std::vector<Tensor> gradients = Backward(program, layers);
+    const std::vector<Tensor> gradients = Backward(program, std::move(layers));
     for (const Tensor gradient : gradients) {
       program.Use(gradient, 1);
       program.Free(program.New(2 * program.Bytes(gradient)));  // The update, in full precision.
@@ -131,7 +131,7 @@ Iteration Vision(Program& program) {
       channels *= 2;
       cells /= 4;
     }
-    program.Free(Backward(program, layers));
+    program.Free(Backward(program, std::move(layers)));
     program.Free(images);
   };
 }

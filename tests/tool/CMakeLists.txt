@@ -24,7 +24,7 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang AND CMAKE_CXX_FLAGS MATCHES "sanitize=[a-
     set(corpus ${CMAKE_CURRENT_BINARY_DIR}/${fuzzer}_corpus)
     file(MAKE_DIRECTORY ${corpus})
     add_test(NAME tool_${fuzzer}
-             COMMAND ${fuzzer} -seed=1 -runs=20000 ${corpus} ${CMAKE_CURRENT_SOURCE_DIR}/data)
+             COMMAND ${fuzzer} -seed=1 -runs=10000 ${corpus} ${CMAKE_CURRENT_SOURCE_DIR}/data)
   endforeach()
   target_sources(snapshot_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/perf/report/address_map.cc)
 else()

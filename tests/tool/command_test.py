@@ -125,6 +125,7 @@ class CommandLineTest(ToolTest):
             ("choose from transformer", "stress", "--workload", "mining"),
             ("--steps", "stress", "--steps=-1"),
             ("would overwrite", "report", trace, "-o", trace),
+            ("would overwrite", "replay", trace, "--options", f"trace={trace}"),
             ("cannot write", "report", trace, "-o", "no/such/folder.html"),
         ):
             with self.subTest(cause):
