@@ -14,6 +14,7 @@ namespace unfrag {
 // A std::bad_alloc that says where the memory went.
 class OutOfMemoryError : public std::bad_alloc {
  public:
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it only holds the text.
   explicit OutOfMemoryError(const std::string& text) : text_(text) {}
   const char* what() const noexcept override { return text_.what(); }
 
