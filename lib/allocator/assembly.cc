@@ -20,6 +20,15 @@ Bytes PreferredRegionSize(const Engine& engine, const Request& request) {
   return std::min(kMaxBytes, std::max({least, request.arena->reserved_bytes(), request.size * 2}));
 }
 
+// In a new region, where nothing is mapped yet.
+Bytes ChunksNeeded(const Request& request) {
+  const Bytes chunk = request.arena->chunk_size();
+  // If the chunk size is no power of two, an aligned block may have to start inside a chunk.
+  const Bytes common = chunk.LargestPowerOfTwoFactor();
+  const Bytes lead = request.alignment > common ? chunk - common : Bytes();
+  return Range::At(request.at.value_or(Address()), lead + request.size).Outer(chunk).size();
+}
+
 }  // namespace
 
 bool Assembly::TakeFreeRange() {
@@ -76,9 +85,7 @@ absl::StatusOr<std::optional<Move>> Assembly::Prepare(Growth growth) {
                       table, arena.kind(), taker);
   const Scene scene = {arena, table, donors, outlook_.capturing ? nullptr : &outlook_.done,
                        request_.stream};
-  const Bytes needed =
-      Range::At(request_.at.value_or(Address()), request_.size).Outer(arena.chunk_size()).size();
-  missing_ = needed.Beyond(donors.total());
+  missing_ = ChunksNeeded(request_).Beyond(donors.total());
 
   std::optional<Plan> plan;
   if (request_.anywhere()) {
