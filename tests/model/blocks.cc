@@ -32,7 +32,7 @@ BlockModel* Runner::Freeable(uint64_t slot) const {
 
 // Captured work and other work keep to their own blocks.
 bool Runner::MayTouch(const BlockModel* block, const StreamModel& stream) const {
-  if (block == nullptr || block->pool->asleep) return false;
+  if (block == nullptr || block->pool->asleep || IsBarred(stream)) return false;
   return stream.captured ? block->capture == captures_ : block->kind != Kind::kCaptured;
 }
 

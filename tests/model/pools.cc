@@ -1,5 +1,7 @@
 // Operations on pools, and the graphs that live in them.
 
+#include <algorithm>
+
 #include "tests/model/runner.h"
 
 namespace unfrag::model {
@@ -24,6 +26,13 @@ void Runner::ForEachExtent(PoolModel& pool, absl::FunctionRef<void(Extent&)> vis
     if (block.pool == &pool) visit(block.extent);
   }
   for (Extent& kept : pool.kept) visit(kept);
+}
+
+// The legacy stream is, while a blocking stream captures (rule 55).
+bool Runner::IsBarred(const StreamModel& stream) const {
+  return stream.handle == nullptr &&
+         std::any_of(streams_.begin(), streams_.end(),
+                     [](const StreamModel& other) { return other.captured && other.blocking; });
 }
 
 bool Runner::CreatePool(const Operation& op) {
@@ -75,7 +84,7 @@ bool Runner::UnpinPool(const Operation& op) {
 
 bool Runner::BeginCapture(const Operation& op) {
   StreamModel& stream = streams_[op.stream];
-  if (capture_ || stream.blocking || op.pool < kFirstGraphPool) return false;
+  if (capture_ || op.stream < kFirstCreatedStream || op.pool < kFirstGraphPool) return false;
   CreatePool(op);
   PoolModel* pool = GeneralPool(op.pool);
   if (pool == nullptr) return false;
@@ -91,7 +100,8 @@ bool Runner::BeginCapture(const Operation& op) {
 
 bool Runner::JoinCapture(const Operation& op) {
   StreamModel& stream = streams_[op.stream];
-  if (!capture_ || stream.captured || stream.blocking || !stream.attached) return false;
+  if (!capture_ || stream.captured || op.stream < kFirstCreatedStream || !stream.attached)
+    return false;
   device_.Wait(stream.handle, device_.Record(capture_->origin->handle));
   return stream.captured = true;
 }

@@ -99,6 +99,8 @@ bool Runner::Dispatch(const Operation& op) {
       UNFRAG_MODEL_OPERATIONS(UNFRAG_METHOD)
 #undef UNFRAG_METHOD
   };
+  const bool names_stream = (Operation::kTraits[op.kind].fields & Operation::kStream) != 0;
+  if (names_stream && IsBarred(streams_[op.stream])) return false;
   return (this->*kMethods[op.kind])(op);
 }
 

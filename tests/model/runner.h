@@ -106,6 +106,7 @@ class Runner {
 
   // --- pools.cc ---
   PoolModel* GeneralPool(uint64_t slot) const;
+  bool IsBarred(const StreamModel& stream) const;
   void Discard(Graph& graph);
   void ForEachExtent(PoolModel& pool, absl::FunctionRef<void(Extent&)> visit);
 

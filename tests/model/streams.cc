@@ -27,7 +27,7 @@ bool Runner::Detach(const Operation& op) {
   return true;
 }
 
-// The new stream gets the old one's handle while its work still runs. One in eight is blocking.
+// The new stream gets the old one's handle while its work still runs. One in four is blocking.
 bool Runner::ReplaceStream(const Operation& op) {
   StreamModel& stream = streams_[op.stream];
   if (op.stream < kFirstCreatedStream) return false;
@@ -40,7 +40,7 @@ bool Runner::ReplaceStream(const Operation& op) {
   }
   for (BlockModel& block : model_.blocks) block.owner_destroyed |= is_it(block.owner);
   device_.DestroyStream(stream.handle);
-  const bool blocking = op.value % 8 == 7;
+  const bool blocking = op.value % 4 == 3;
   stream = {.handle = device_.CreateStream(blocking),
             .blocking = blocking,
             .generation = stream.generation + 1};
