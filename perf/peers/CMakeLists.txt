@@ -1,4 +1,5 @@
 set(UNFRAG_TORCH_DIR "" CACHE PATH "The torch folder of a CUDA wheel of PyTorch, to compare with")
+set(UNFRAG_RMM_DIR "" CACHE PATH "The librmm folder of RMM's wheel, with rapids_logger beside it")
 
 add_library(unfrag_peer_support STATIC plugins.cc trace_files.cc)
 unfrag_configure_target(unfrag_peer_support)
@@ -8,6 +9,12 @@ target_compile_definitions(unfrag_peer_support PRIVATE
 if(TARGET unfrag_sim)
   add_dependencies(unfrag_peer_support unfrag_sim)
 endif()
+
+add_executable(unfrag_peers compare.cc driver_pool.cc main.cc output.cc trial.cc)
+unfrag_configure_target(unfrag_peers)
+target_link_libraries(unfrag_peers PRIVATE unfrag_peer_support CLI11::CLI11)
+# The time goes in the libraries, and flags and JSON take long to optimise.
+target_compile_options(unfrag_peers PRIVATE -O0)
 
 function(unfrag_add_peer name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "INCLUDES;LIBRARIES")
@@ -24,4 +31,17 @@ endfunction()
 if(UNFRAG_TORCH_DIR)
   unfrag_add_peer(pytorch INCLUDES ${UNFRAG_TORCH_DIR}/include
                   LIBRARIES ${UNFRAG_TORCH_DIR}/lib/libc10_cuda.so ${UNFRAG_TORCH_DIR}/lib/libc10.so)
+endif()
+
+cmake_path(REPLACE_FILENAME UNFRAG_RMM_DIR rapids_logger OUTPUT_VARIABLE logger)
+if(UNFRAG_RMM_DIR AND EXISTS ${logger})
+  # The wheel has no runtime library to link, and the plugin needs one on a GPU.
+  find_library(UNFRAG_CUDART libcudart.so.13
+               HINTS ${UNFRAG_CUDA_INCLUDE_DIR}/../lib ${UNFRAG_CUDA_INCLUDE_DIR}/../lib64
+                     ${UNFRAG_TORCH_DIR}/../nvidia/cu13/lib REQUIRED)
+  unfrag_add_peer(rmm
+    INCLUDES ${UNFRAG_RMM_DIR}/include ${UNFRAG_RMM_DIR}/include/rapids ${logger}/include
+    LIBRARIES ${UNFRAG_RMM_DIR}/lib64/librmm.so ${logger}/lib64/librapids_logger.so ${UNFRAG_CUDART})
+  # The old kind of search path also lets librmm.so find the logger.
+  target_link_options(unfrag_peer_rmm PRIVATE LINKER:--disable-new-dtags)
 endif()

@@ -22,7 +22,9 @@ inline constexpr Plugin kPytorchDefault = {"default", "libunfrag_peer_pytorch.so
                                            "expandable_segments:False"};
 inline constexpr Plugin kPytorchExpandable = {"expandable", "libunfrag_peer_pytorch.so",
                                               "expandable_segments:True"};
-inline constexpr Plugin kRmmPool = {"rmm", "libunfrag_peer_rmm.so", ""};
+// RMM's pool either starts empty and doubles, or takes all free memory as one block.
+inline constexpr Plugin kRmmGrowing = {"rmm", "libunfrag_peer_rmm.so", "grow"};
+inline constexpr Plugin kRmmTakingAll = {"rmm", "libunfrag_peer_rmm.so", "take_all"};
 
 bool IsBuilt(const Plugin& plugin);
 

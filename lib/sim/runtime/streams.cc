@@ -21,6 +21,10 @@ cudaError_t cudaStreamGetPriority(cudaStream_t /*hStream*/, int* priority) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long* streamId) {
+  return Forward(cuStreamGetId, hStream, streamId);
+}
+
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* pStream, unsigned flags) {
   return Forward(cuStreamCreate, pStream, flags);
 }

@@ -1,0 +1,69 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "perf/peers/compare.h"
+#include "perf/peers/output.h"
+#include "perf/peers/trace_files.h"
+#include "perf/status_macros.h"
+#include "perf/trace/recording.h"
+
+namespace unfrag::perf {
+namespace {
+
+struct PeerFlags {
+  std::vector<std::string> traces;
+  std::string device;
+  bool json = false;
+};
+
+// Returns whether every allocator gave its figures.
+absl::StatusOr<bool> ComparePeers(const PeerFlags& flags) {
+  UNFRAG_PERF_ASSIGN(const std::vector<TraceFile> files, ListTraceFiles(flags.traces));
+  if (files.empty()) return absl::InvalidArgumentError("name a trace, or a folder of traces");
+  UNFRAG_PERF_ASSIGN(const DeviceFacts device, ProbeDevice(flags.device));
+  const Lineup lineup = MakeLineup(device);
+
+  // A bad file should not come to light after minutes of work.
+  std::vector<Recording> recordings;
+  for (const TraceFile& file : files) {
+    UNFRAG_PERF_ASSIGN(recordings.emplace_back(), ReadRecording(file.path));
+    for (const std::string& warning : recordings.back().warnings) std::cerr << warning << "\n";
+  }
+
+  bool all_ran = true;
+  std::vector<Comparison> comparisons;
+  for (size_t i = 0; i < files.size(); ++i) {
+    std::cerr << "Replaying " << files[i].name << " (" << i + 1 << " of " << files.size() << ")\n";
+    comparisons.push_back(Compare(lineup, files[i].name, recordings[i].trace));
+    for (size_t entrant = 0; entrant < lineup.entrants.size(); ++entrant) {
+      const absl::Status& status = comparisons.back().standings[entrant].status();
+      if (!status.ok()) std::cerr << lineup.entrants[entrant].name << ": " << status << "\n";
+      all_ran &= status.ok();
+    }
+  }
+  std::cout << (flags.json ? ComparisonJson : ComparisonText)(lineup, comparisons);
+  return all_ran;
+}
+
+int PeersMain(int argc, char** argv) {
+  PeerFlags flags;
+  CLI::App app("Replays traces through unfrag and its peers, and compares memory.", "unfrag_peers");
+  app.add_option("traces", flags.traces, "Traces or folders of them; by default the samples");
+  app.add_option("--device", flags.device, "sim or a GPU's number; by default GPU 0, or else sim");
+  app.add_flag("--json", flags.json, "Print one JSON object");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  const absl::StatusOr<bool> all_ran = ComparePeers(flags);
+  if (all_ran.ok()) return *all_ran ? 0 : 1;
+  std::cerr << "unfrag_peers: " << all_ran.status().message() << "\n";
+  return 2;
+}
+
+}  // namespace
+}  // namespace unfrag::perf
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only if the host is out of memory or threads.
+int main(int argc, char** argv) { return unfrag::perf::PeersMain(argc, argv); }
