@@ -29,6 +29,7 @@ struct Bench {
   int rounds = 0;
   std::vector<Plugin> rivals;
   std::vector<TraceFile> traces;
+  std::string adapter;  // The compiled PyTorch adapter, or empty.
 
   // One iteration is one round, and `body` sets its time. `body` is skipped, and says so, unless
   // the device has `needed_bytes` free. An exception from it ends the program.

@@ -10,6 +10,7 @@ namespace {
 struct BenchFlags {
   std::string device;
   std::vector<std::string> traces;
+  std::string adapter;
   int rounds = 21;
   bool alone = false;
 };
@@ -22,7 +23,7 @@ int RunBenchmarks(const BenchFlags& flags) {
   const std::unique_ptr<Gpu> gpu = Require(Gpu::Open(flags.device));
   const Simulator* simulator = gpu->simulator();
   if (simulator != nullptr) Require(simulator->Configure("capacity=1TiB,lag=none"));
-  Bench bench = {*gpu, flags.rounds, {}, Require(ListTraceFiles(flags.traces))};
+  Bench bench = {*gpu, flags.rounds, {}, Require(ListTraceFiles(flags.traces)), flags.adapter};
   if (!flags.alone && IsBuilt(kPytorchDefault))
     bench.rivals = {kPytorchDefault, kPytorchExpandable};
 
@@ -48,6 +49,7 @@ int BenchMain(int argc, char** argv) {
   app.add_option("--rounds", flags.rounds, "Turns that each allocator takes")
       ->check(CLI::PositiveNumber)
       ->capture_default_str();
+  app.add_option("--adapter", flags.adapter, "unfrag's compiled PyTorch adapter, to time too");
   app.add_flag("--alone", flags.alone, "Leave PyTorch out");
   try {
     app.parse(argc, argv);

@@ -17,11 +17,14 @@ namespace {
 // A model of a real driver, whose event calls take longer than the simulator's.
 constexpr double kSlowCallNs = 1000;
 
+// How calls reach unfrag.
+enum class Route { kAttached, kRawHandle, kAdapter };
+
 struct SpeedCase {
   std::string name;
   std::function<std::vector<Script>()> make_scripts;  // One for each thread.
   uint64_t needed_bytes = 12 * kGiB;
-  bool attach = true;
+  Route route = Route::kAttached;
 };
 
 // One allocator's part in a comparison.
@@ -83,10 +86,16 @@ void CompareSpeed(const Bench& bench, const SpeedCase& speed_case, std::optional
                   benchmark::State& state) {
   const std::vector<Script> scripts = speed_case.make_scripts();
   const auto streams = MakeStreams(bench.gpu, scripts.back().streams);
-  UnfragPeer unfrag(bench.gpu,
-                    absl::MakeSpan(streams).first(speed_case.attach ? streams.size() : 0));
+  std::unique_ptr<Peer> unfrag;
+  if (speed_case.route == Route::kAdapter) {
+    unfrag = Require(LoadAdapter(bench.gpu, bench.adapter));
+    plugin = ForTensors(*plugin);
+  } else {
+    const size_t attached = speed_case.route == Route::kAttached ? streams.size() : 0;
+    unfrag = std::make_unique<UnfragPeer>(bench.gpu, absl::MakeSpan(streams).first(attached));
+  }
   const std::unique_ptr<Peer> rival = plugin ? Require(LoadPeer(bench.gpu, *plugin)) : nullptr;
-  Side ours(bench, unfrag, scripts, streams);
+  Side ours(bench, *unfrag, scripts, streams);
   std::optional<Side> theirs;
   if (rival) theirs.emplace(bench, *rival, scripts, streams);
 
@@ -140,8 +149,15 @@ std::vector<SpeedCase> ListSpeedCases(const Bench& bench) {
          return std::vector{MakeMixedChurn(0), MakeMixedChurn(1)};
        },
        24 * kGiB},
-      {.name = "raw_handle", .make_scripts = mixed, .attach = false},
+      {.name = "raw_handle", .make_scripts = mixed, .route = Route::kRawHandle},
   };
+  if (!bench.adapter.empty() && !bench.rivals.empty()) {
+    // First, because the adapter cannot be installed once PyTorch's allocator has started.
+    cases.insert(
+        cases.begin(),
+        {{.name = "adapter/fixed", .make_scripts = fixed(4 * kMiB), .route = Route::kAdapter},
+         {.name = "adapter/mixed", .make_scripts = mixed, .route = Route::kAdapter}});
+  }
   for (const TraceFile& file : bench.traces) {
     const Trace trace = Require(ReadRecording(file.path)).trace;
     const Script script = MakeScript(trace);

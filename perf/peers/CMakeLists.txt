@@ -33,12 +33,14 @@ if(UNFRAG_TORCH_DIR)
                   LIBRARIES ${UNFRAG_TORCH_DIR}/lib/libc10_cuda.so ${UNFRAG_TORCH_DIR}/lib/libc10.so)
 endif()
 
-cmake_path(REPLACE_FILENAME UNFRAG_RMM_DIR rapids_logger OUTPUT_VARIABLE logger)
-if(UNFRAG_RMM_DIR AND EXISTS ${logger})
+if(UNFRAG_RMM_DIR)
+  cmake_path(REPLACE_FILENAME UNFRAG_RMM_DIR rapids_logger OUTPUT_VARIABLE logger)
   # The wheel has no runtime library to link, and the plugin needs one on a GPU.
   find_library(UNFRAG_CUDART libcudart.so.13
                HINTS ${UNFRAG_CUDA_INCLUDE_DIR}/../lib ${UNFRAG_CUDA_INCLUDE_DIR}/../lib64
-                     ${UNFRAG_TORCH_DIR}/../nvidia/cu13/lib REQUIRED)
+                     ${UNFRAG_TORCH_DIR}/../nvidia/cu13/lib)
+endif()
+if(UNFRAG_CUDART AND EXISTS "${logger}")
   unfrag_add_peer(rmm
     INCLUDES ${UNFRAG_RMM_DIR}/include ${UNFRAG_RMM_DIR}/include/rapids ${logger}/include
     LIBRARIES ${UNFRAG_RMM_DIR}/lib64/librmm.so ${logger}/lib64/librapids_logger.so ${UNFRAG_CUDART})

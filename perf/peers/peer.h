@@ -25,9 +25,9 @@ class Peer {
   virtual std::string Version() const = 0;
 };
 
-}  // namespace unfrag::perf
-
 // What each library in plugins/ exports. The caller owns the result.
-extern "C" unfrag::perf::Peer* unfrag_make_peer(int device, const char* settings);
+extern "C" Peer* unfrag_make_peer(int device, const char* settings);
+
+}  // namespace unfrag::perf
 
 #endif  // UNFRAG_PERF_PEERS_PEER_H_

@@ -31,14 +31,20 @@ absl::StatusOr<std::unique_ptr<Peer>> LoadPeer(const Gpu& gpu, const Plugin& plu
     UNFRAG_PERF_TRY(OpenLibrary("libunfrag_sim_runtime.so", RTLD_GLOBAL).status());
   }
   UNFRAG_PERF_ASSIGN(void* const library, OpenLibrary(plugin.file, RTLD_LOCAL));
-  const auto make =
-      reinterpret_cast<decltype(&unfrag_make_peer)>(dlsym(library, "unfrag_make_peer"));
+  const auto make = reinterpret_cast<decltype(&unfrag_make_peer)>(dlsym(library, plugin.factory));
   if (make == nullptr) return absl::UnavailableError(dlerror());
   try {
     return std::unique_ptr<Peer>(make(gpu.ordinal(), plugin.settings));
   } catch (const std::exception& error) {
     return absl::InternalError(absl::StrCat(plugin.name, " did not start: ", error.what()));
   }
+}
+
+absl::StatusOr<std::unique_ptr<Peer>> LoadAdapter(const Gpu& gpu, const std::string& path) {
+  // The adapter finds it by name once it is loaded.
+  UNFRAG_PERF_TRY(OpenLibrary("libunfrag_c.so", RTLD_LOCAL).status());
+  return LoadPeer(gpu,
+                  {"the adapter", kPytorchDefault.file, path.c_str(), "unfrag_make_adapter_peer"});
 }
 
 }  // namespace unfrag::perf

@@ -5,6 +5,7 @@
 #define UNFRAG_PERF_PEERS_PLUGINS_H_
 
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "perf/gpu/gpu.h"
@@ -16,6 +17,7 @@ struct Plugin {
   const char* name;
   const char* file;
   const char* settings;
+  const char* factory = "unfrag_make_peer";
 };
 
 inline constexpr Plugin kPytorchDefault = {"default", "libunfrag_peer_pytorch.so",
@@ -26,10 +28,20 @@ inline constexpr Plugin kPytorchExpandable = {"expandable", "libunfrag_peer_pyto
 inline constexpr Plugin kRmmGrowing = {"rmm", "libunfrag_peer_rmm.so", "grow"};
 inline constexpr Plugin kRmmTakingAll = {"rmm", "libunfrag_peer_rmm.so", "take_all"};
 
+// A mode of PyTorch, called as tensors call it.
+inline Plugin ForTensors(Plugin pytorch) {
+  pytorch.factory = "unfrag_make_tensor_peer";
+  return pytorch;
+}
+
 bool IsBuilt(const Plugin& plugin);
 
 // PyTorch has one allocator for the whole process, so only one of its peers may exist at a time.
 absl::StatusOr<std::unique_ptr<Peer>> LoadPeer(const Gpu& gpu, const Plugin& plugin);
+
+// unfrag behind its compiled PyTorch adapter, called as tensors call it. The first call must come
+// before any PyTorch peer is loaded.
+absl::StatusOr<std::unique_ptr<Peer>> LoadAdapter(const Gpu& gpu, const std::string& path);
 
 }  // namespace unfrag::perf
 

@@ -1,8 +1,8 @@
-// PyTorch's caching allocator: its own libc10_cuda.so, through its cheapest entry points, which
-// build no DataPtr and look up no current stream.
+// PyTorch's caching allocator, from its own libc10_cuda.so, and unfrag's adapter in its place.
 
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <dlfcn.h>
 #include <torch/headeronly/version.h>
 
 #include "perf/peers/peer.h"
@@ -15,14 +15,36 @@ void setHasPrimaryContext(bool (*func)(DeviceIndex));
 namespace unfrag::perf {
 namespace {
 
-class PytorchPeer final : public Peer {
+using c10::cuda::CUDACachingAllocator::CUDAAllocator;
+
+// PyTorch's own, even after the adapter has taken over.
+CUDAAllocator& StockAllocator() {
+  static CUDAAllocator& stock = *c10::cuda::CUDACachingAllocator::get();
+  TORCH_CHECK(stock.name() == "native", "the environment chose another PyTorch backend");
+  return stock;
+}
+
+CUDAAllocator& ConfigureStock(const char* settings) {
+  c10::CachingAllocator::setAllocatorSettings(settings);
+  return StockAllocator();
+}
+
+CUDAAllocator& InstallAdapter(const char* path) {
+  StockAllocator();
+  void* adapter = dlopen(path, RTLD_LAZY);
+  void* install = adapter != nullptr ? dlsym(adapter, "unfrag_torch_install") : nullptr;
+  TORCH_CHECK(install != nullptr, dlerror());
+  const char* error = reinterpret_cast<const char* (*)()>(install)();
+  TORCH_CHECK(error == nullptr, error);
+  return *c10::cuda::CUDACachingAllocator::get();
+}
+
+// Uses the cheapest entry points, which build no DataPtr and look up no current stream.
+class PytorchPeer : public Peer {
  public:
-  PytorchPeer(int device, const char* settings)
-      : device_(static_cast<c10::DeviceIndex>(device)),
-        allocator_(*c10::cuda::CUDACachingAllocator::get()) {
-    TORCH_CHECK(allocator_.name() == "native", "the environment chose another PyTorch backend");
+  PytorchPeer(int device, CUDAAllocator& allocator)
+      : device_(static_cast<c10::DeviceIndex>(device)), allocator_(allocator) {
     c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
-    c10::CachingAllocator::setAllocatorSettings(settings);
     c10::cuda::set_device(device_);
     allocator_.init(device + 1);
   }
@@ -48,14 +70,36 @@ class PytorchPeer final : public Peer {
 
   std::string Version() const override { return TORCH_VERSION; }
 
- private:
+ protected:
   c10::DeviceIndex device_;
-  c10::cuda::CUDACachingAllocator::CUDAAllocator& allocator_;
+  CUDAAllocator& allocator_;
+};
+
+// Allocates as a tensor does, and so always on the current stream.
+class TensorPeer final : public PytorchPeer {
+ public:
+  using PytorchPeer::PytorchPeer;
+
+  void* Allocate(size_t bytes, CUstream) override {
+    return allocator_.allocate(bytes).release_context();
+  }
 };
 
 }  // namespace
-}  // namespace unfrag::perf
 
-unfrag::perf::Peer* unfrag_make_peer(int device, const char* settings) {
-  return new unfrag::perf::PytorchPeer(device, settings);
+extern "C" {
+
+Peer* unfrag_make_peer(int device, const char* settings) {
+  return new PytorchPeer(device, ConfigureStock(settings));
 }
+
+Peer* unfrag_make_tensor_peer(int device, const char* settings) {
+  return new TensorPeer(device, ConfigureStock(settings));
+}
+
+Peer* unfrag_make_adapter_peer(int device, const char* path) {
+  return new TensorPeer(device, InstallAdapter(path));
+}
+
+}  // extern "C"
+}  // namespace unfrag::perf

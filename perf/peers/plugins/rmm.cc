@@ -79,8 +79,9 @@ class RmmPeer final : public Peer {
 };
 
 }  // namespace
-}  // namespace unfrag::perf
 
-unfrag::perf::Peer* unfrag_make_peer(int device, const char* settings) {
-  return new unfrag::perf::RmmPeer(device, std::strcmp(settings, "take_all") == 0);
+Peer* unfrag_make_peer(int device, const char* settings) {
+  return new RmmPeer(device, std::strcmp(settings, "take_all") == 0);
 }
+
+}  // namespace unfrag::perf
