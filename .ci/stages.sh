@@ -5,7 +5,7 @@
 # goes in needs_NAME, which also runs ahead of time, while the main build keeps the cores busy.
 
 # Longest first, so that no core idles at the end.
-test_stages=(asan torch_newest torch_oldest tsan tests nvcc python bundle)
+test_stages=(asan torch_newest torch_oldest tsan tests peers nvcc python bundle)
 lint_stages=(clang_tidy clang_format python_lint shellcheck)
 
 make_scratch() {
@@ -102,6 +102,14 @@ stage_torch_oldest() { test_torch 2.11; }
 stage_torch_newest() { test_torch newest; }
 
 need_rmm() { need_wheels rmm 'librmm-cu13==26.10.*'; }
+
+# Every peer and benchmark runs briefly, and a copy of the pages is rewritten.
+stage_peers() {
+  mkdir "$scratch/pages"
+  cp --parents README.md docs/performance.md "$scratch/pages"
+  update_figures "$scratch/pages" 1 "$PWD"/perf/traces/{llama-fsdp1,vit-infer}.csv.gz
+  python3 tests/peers/check.py build/peers.json "$scratch/pages/docs/performance.md"
+}
 
 needs_nvcc() {
   need_wheels nvcc nvidia-cuda-{nvcc,runtime,crt,cccl}'==13.0.*' 'nvidia-nvvm==13.0.*'

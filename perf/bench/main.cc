@@ -28,6 +28,7 @@ int RunBenchmarks(const BenchFlags& flags) {
     bench.rivals = {kPytorchDefault, kPytorchExpandable};
 
   benchmark::AddCustomContext("device", gpu->name());
+  benchmark::AddCustomContext("compiler", UNFRAG_COMPILER);
   AddSpeedBenchmarks(bench);
   AddScaleBenchmarks(bench);
   AddSlowDriverBenchmarks(bench);

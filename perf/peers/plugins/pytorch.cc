@@ -2,6 +2,8 @@
 
 #include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/PeerToPeerAccess.h>
+#include <c10/util/Logging.h>
 #include <dlfcn.h>
 #include <torch/headeronly/version.h>
 
@@ -25,6 +27,7 @@ CUDAAllocator& StockAllocator() {
 }
 
 CUDAAllocator& ConfigureStock(const char* settings) {
+  FLAGS_caffe2_log_level = c10::GLOG_ERROR;  // Newer releases warn each time that memory is short.
   c10::CachingAllocator::setAllocatorSettings(settings);
   return StockAllocator();
 }
@@ -47,6 +50,7 @@ class PytorchPeer : public Peer {
     c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
     c10::cuda::set_device(device_);
     allocator_.init(device + 1);
+    c10::cuda::detail::init_p2p_access_cache(device + 1);
   }
   ~PytorchPeer() override { allocator_.emptyCache(); }
 

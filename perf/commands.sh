@@ -1,0 +1,27 @@
+# shellcheck shell=bash disable=SC2154
+# ./run peers, ./run bench and ./run figures. Sourced by ./run after the files of .ci/.
+
+build_with_peers() {
+  echo "Building; the first time also fetches PyTorch and RMM, and takes a few minutes." >&2
+  configure_everything
+  quietly cmake --build build --target "$@"
+}
+
+# Runs a built program where ./run was called, so that relative paths mean what the user meant.
+run_built() {
+  env --chdir="$caller_folder" "$PWD/build/bin/$1" "${@:2}"
+}
+
+run_bench() {
+  local adapter
+  adapter=$(PYTHONPATH=lib/python UNFRAG_LIBRARY=$PWD/build/lib/libunfrag_c.so \
+    "$(torch_python 2.11)" -c 'from unfrag.torch import _build; print(_build.adapter_library())')
+  run_built unfrag_bench --adapter "$adapter" "$@"
+}
+
+# Rewrites the pages of a checkout, or of a copy: update_figures FOLDER ROUNDS TRACE...
+update_figures() {
+  run_built unfrag_peers --device sim --json "${@:3}" >build/peers.json
+  run_bench --device sim --rounds "$2" --benchmark_out="$PWD/build/bench.json" "${@:3}"
+  python3 -m perf.figures build/peers.json build/bench.json "$1"
+}

@@ -1,0 +1,143 @@
+"""The sections that come from unfrag_peers."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import mean
+from typing import Any
+
+from perf.figures.markdown import bullet, table
+
+NAMES = {
+    "unfrag": "unfrag",
+    "unfrag_lean": "unfrag, `slack=1%`",
+    "expandable": "PyTorch expandable",
+    "default": "PyTorch default",
+    "rmm": "RMM pool",
+}
+_PEERS = ("expandable", "default", "rmm")
+_COUNTED = ("unfrag", "expandable")
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Each measure is infinite if the allocator ran out of memory."""
+
+    name: str
+    streams: int
+    live_bytes: int
+    allocators: dict[str, Any]
+
+    def count(self, allocator: str, trial: str, key: str) -> float:
+        figures = self.allocators[allocator][trial]
+        return float(figures[key]) if figures["completed"] else math.inf
+
+    def held(self, allocator: str, trial: str = "roomy") -> float:
+        return self._excess(self.count(allocator, trial, "peak_physical_bytes"))
+
+    def spare_needed(self, allocator: str) -> float:
+        return self._excess(self.allocators[allocator]["smallest_capacity_bytes"] or math.inf)
+
+    def _excess(self, size: float) -> float:
+        return 100 * (size / self.live_bytes - 1)
+
+
+@dataclass(frozen=True)
+class Measure:
+    title: str
+    value: Callable[[Trace, str], float]
+    form: str = "{:.1f}%"
+    peers: Sequence[str] = _PEERS
+
+    def text(self, value: float) -> str:
+        return self.form.format(value) if math.isfinite(value) else "fails"
+
+    def cell(self, trace: Trace, allocator: str) -> str:
+        return self.text(self.value(trace, allocator))
+
+    def over(
+        self, traces: Iterable[Trace], allocator: str, combine: Callable[[list[float]], float]
+    ) -> str:
+        values = [self.value(trace, allocator) for trace in traces]
+        return self.text(combine(values)) if values else "no trace"
+
+
+def _counter(title: str, trial: str, key: str, form: str = "{:,.0f}") -> Measure:
+    return Measure(title, lambda trace, name: trace.count(name, trial, key), form, ["expandable"])
+
+
+_HELD = Measure("Memory held", Trace.held)
+_HELD_AHEAD = Measure("Memory held with the host ahead", lambda t, name: t.held(name, "lagging"))
+_SPARE = Measure("Spare capacity needed", Trace.spare_needed)
+_ROOMY_MS = _counter("Driver time, roomy", "roomy", "modelled_driver_ms", "{:,.0f} ms")
+_TIGHT_MS = _counter("Driver time, tight", "tight", "modelled_driver_ms", "{:,.0f} ms")
+_HOST_WAITS = _counter("Host waits, tight", "tight", "host_waits")
+_STREAM_WAITS = _counter("Stream waits, tight", "tight", "stream_waits")
+_LAGGING_WAITS = _counter("Stream waits, host ahead", "lagging", "stream_waits")
+_COSTS = (_ROOMY_MS, _TIGHT_MS, _HOST_WAITS, _STREAM_WAITS, _LAGGING_WAITS)
+
+
+def read_traces(peers: dict[str, Any]) -> list[Trace]:
+    """Those on one stream come first."""
+    traces = [
+        Trace(one["name"], one["streams"], one["peak_live_bytes"], one["allocators"])
+        for one in peers["traces"]
+    ]
+    return sorted(traces, key=lambda trace: trace.streams > 1)
+
+
+def _by_trace(measure: Measure, traces: list[Trace]) -> str:
+    rows = [[trace.name, *(measure.cell(trace, name) for name in NAMES)] for trace in traces]
+    return table(["Trace", *NAMES.values()], rows)
+
+
+def sections(traces: list[Trace]) -> dict[str, str]:
+    costs = [
+        [trace.name, *(" / ".join(cost.cell(trace, name) for name in _COUNTED) for cost in _COSTS)]
+        for trace in traces
+    ]
+    return {
+        "held": _by_trace(_HELD, traces),
+        # On one stream, queued work holds nothing back.
+        "held_ahead": _by_trace(_HELD_AHEAD, [trace for trace in traces if trace.streams > 1]),
+        "spare": _by_trace(_SPARE, traces),
+        "costs": table(["Trace", *(cost.title for cost in _COSTS)], costs),
+    }
+
+
+def headline(traces: list[Trace]) -> str:
+    single = [trace for trace in traces if trace.streams == 1]
+    several = [trace for trace in traces if trace.streams > 1]
+    lines: list[tuple[str, Measure, list[Trace], Callable[[list[float]], float]]] = [
+        ("Memory held beyond live bytes on one stream, mean", _HELD, single, mean),
+        ("The same on several streams, mean", _HELD, several, mean),
+        ("The same with the host ahead of the GPU, worst", _HELD_AHEAD, traces, max),
+        ("Spare capacity needed to finish, mean", _SPARE, traces, mean),
+        ("Host waits with 3% to spare, total", _HOST_WAITS, traces, sum),
+        ("Modelled driver time with 3% to spare, total", _TIGHT_MS, traces, sum),
+    ]
+    names = ("unfrag", "unfrag_lean", "expandable")
+    return table(
+        [f"{len(traces)} traces on a simulated GPU", *(NAMES[name] for name in names)],
+        [
+            [title, *(measure.over(some, name, combine) for name in names)]
+            for title, measure, some, combine in lines
+        ],
+    )
+
+
+def losses(traces: list[Trace]) -> list[str]:
+    """Every cell of the tables in which a peer beats unfrag's default options."""
+    found = []
+    for measure in (_HELD, _HELD_AHEAD, _SPARE, *_COSTS):
+        for peer in measure.peers:
+            lost = [
+                trace.name
+                for trace in traces
+                if measure.value(trace, peer) < measure.value(trace, "unfrag")
+                and measure.cell(trace, peer) != measure.cell(trace, "unfrag")
+                and (measure is not _HELD_AHEAD or trace.streams > 1)
+            ]
+            if lost:
+                found.append(bullet(f"{measure.title}, to {NAMES[peer]}: {', '.join(lost)}."))
+    return found
