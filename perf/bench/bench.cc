@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <ctime>
 #include <stdexcept>
+#include <thread>
 
 namespace unfrag::perf {
 namespace {
@@ -28,8 +29,13 @@ void Bench::Add(const std::string& name, uint64_t needed_bytes, int iterations,
       ->UseManualTime();
 }
 
-uint64_t Bench::DriverCalls() const {
-  return gpu.simulator() != nullptr ? gpu.simulator()->Counter("calls") : 0;
+std::unique_ptr<Gpu> OpenForBenchmarks(const std::string& device) {
+  // The C and C++ libraries skip atomic instructions until a process starts its second thread, and
+  // every CUDA process has several.
+  std::thread([] {}).join();
+  std::unique_ptr<Gpu> gpu = Require(Gpu::Open(device));
+  if (gpu->simulator() != nullptr) Require(gpu->simulator()->Configure("capacity=1TiB,lag=none"));
+  return gpu;
 }
 
 void Fail(const absl::Status& status) { throw std::runtime_error(std::string(status.message())); }

@@ -29,15 +29,15 @@ struct Bench {
   int rounds = 0;
   std::vector<Plugin> rivals;
   std::vector<TraceFile> traces;
-  std::string adapter;  // The compiled PyTorch adapter, or empty.
 
   // One iteration is one round, and `body` sets its time. `body` is skipped, and says so, unless
   // the device has `needed_bytes` free. An exception from it ends the program.
   void Add(const std::string& name, uint64_t needed_bytes, int iterations,
            std::function<void(benchmark::State&)> body) const;
-  // Driver calls so far. A GPU does not count them.
-  uint64_t DriverCalls() const;
 };
+
+// As Gpu::Open. Makes a simulated device large, with work that ends at once.
+std::unique_ptr<Gpu> OpenForBenchmarks(const std::string& device);
 
 void AddSpeedBenchmarks(const Bench& bench);
 void AddScaleBenchmarks(const Bench& bench);

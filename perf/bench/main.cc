@@ -1,7 +1,8 @@
 #include <CLI/CLI.hpp>
-#include <future>
 #include <iostream>
+#include <optional>
 
+#include "perf/bench/adapter.h"
 #include "perf/bench/bench.h"
 
 namespace unfrag::perf {
@@ -16,24 +17,22 @@ struct BenchFlags {
 };
 
 int RunBenchmarks(const BenchFlags& flags) {
-  // The C and C++ libraries skip atomic instructions until a process starts its second thread, and
-  // every CUDA process has several.
-  std::async(std::launch::async, [] {}).get();
-
-  const std::unique_ptr<Gpu> gpu = Require(Gpu::Open(flags.device));
-  const Simulator* simulator = gpu->simulator();
-  if (simulator != nullptr) Require(simulator->Configure("capacity=1TiB,lag=none"));
-  Bench bench = {*gpu, flags.rounds, {}, Require(ListTraceFiles(flags.traces)), flags.adapter};
+  std::optional<AdapterProcess> adapter;
+  if (!flags.adapter.empty()) adapter.emplace(flags.device, flags.adapter);
+  const std::unique_ptr<Gpu> gpu = OpenForBenchmarks(flags.device);
+  Bench bench = {*gpu, flags.rounds, {}, Require(ListTraceFiles(flags.traces))};
   if (!flags.alone && IsBuilt(kPytorchDefault))
     bench.rivals = {kPytorchDefault, kPytorchExpandable};
 
   benchmark::AddCustomContext("device", gpu->name());
   benchmark::AddCustomContext("compiler", UNFRAG_COMPILER);
   AddSpeedBenchmarks(bench);
+  if (adapter) AddAdapterBenchmarks(bench, *adapter);
   AddScaleBenchmarks(bench);
   AddSlowDriverBenchmarks(bench);
   AddKvCacheBenchmarks(bench);
   if (benchmark::RunSpecifiedBenchmarks() == 0) return 2;
+  const Simulator* simulator = gpu->simulator();
   if (simulator != nullptr && simulator->report(0) != nullptr) {
     Fail(absl::InternalError(simulator->report(0)));
   }

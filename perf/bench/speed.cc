@@ -9,50 +9,35 @@
 #include "absl/strings/str_cat.h"
 #include "perf/bench/bench.h"
 #include "perf/bench/script.h"
+#include "perf/bench/turns.h"
 #include "perf/trace/recording.h"
 
 namespace unfrag::perf {
 namespace {
 
-// A model of a real driver, whose event calls take longer than the simulator's.
-constexpr double kSlowCallNs = 1000;
-
-// How calls reach unfrag.
-enum class Route { kAttached, kRawHandle, kAdapter };
-
 struct SpeedCase {
   std::string name;
   std::function<std::vector<Script>()> make_scripts;  // One for each thread.
   uint64_t needed_bytes = 12 * kGiB;
-  Route route = Route::kAttached;
+  bool attach = true;
 };
 
 // One allocator's part in a comparison.
 class Side {
  public:
-  Side(const Bench& bench, Peer& peer, const std::vector<Script>& scripts,
+  Side(const Gpu& gpu, Peer& peer, const std::vector<Script>& scripts,
        absl::Span<const Gpu::Owned<CUstream_st>> streams)
-      : bench_(bench) {
+      : gpu_(gpu) {
     for (const Script& script : scripts) {
       players_.emplace_back(script, peer, streams).WarmUp();
-      pairs_ += static_cast<double>(script.pairs);
+      pairs_ += script.pairs;
     }
   }
 
-  double TakeTurn() {
-    const uint64_t calls = bench_.DriverCalls();
-    const double time = players_.size() == 1 ? players_.front().TimeRound() : TimeThreads();
-    calls_.Add(static_cast<double>(bench_.DriverCalls() - calls) / pairs_);
-    times_.Add(time);
-    return time;
-  }
-
-  // The median time, if each driver call took `surcharge` longer.
-  double Time(double surcharge = 0) { return times_.Median() + surcharge * calls_.Median(); }
-
-  void Report(const std::string& name, benchmark::State& state) {
-    state.counters[name + "_ns"] = Time();
-    if (bench_.gpu.simulator() != nullptr) state.counters[name + "_calls"] = calls_.Median();
+  Turn Play() {
+    return TakeTurn(gpu_, pairs_, [&] {
+      return players_.size() == 1 ? players_.front().TimeRound() : TimeThreads();
+    });
   }
 
  private:
@@ -64,7 +49,7 @@ class Side {
     std::vector<std::future<void>> threads;
     for (Player& player : players_) {
       threads.push_back(std::async(std::launch::async, [&] {
-        const absl::Status bound = bench_.gpu.MakeCurrent();
+        const absl::Status bound = gpu_.MakeCurrent();
         gate.arrive_and_wait();
         const absl::Cleanup leave = [&] { gate.arrive_and_drop(); };
         Require(bound);
@@ -72,48 +57,33 @@ class Side {
       }));
     }
     for (std::future<void>& thread : threads) thread.get();
-    return static_cast<double>(times.back() - times.front()) / pairs_;
+    return static_cast<double>(times.back() - times.front()) / static_cast<double>(pairs_);
   }
 
-  const Bench& bench_;
+  const Gpu& gpu_;
   std::deque<Player> players_;
-  double pairs_ = 0;
-  Samples times_;
-  Samples calls_;
+  size_t pairs_ = 0;
 };
 
-void CompareSpeed(const Bench& bench, const SpeedCase& speed_case, std::optional<Plugin> plugin,
+void CompareSpeed(const Gpu& gpu, const SpeedCase& speed_case, std::optional<Plugin> mode,
                   benchmark::State& state) {
   const std::vector<Script> scripts = speed_case.make_scripts();
-  const auto streams = MakeStreams(bench.gpu, scripts.back().streams);
-  std::unique_ptr<Peer> unfrag;
-  if (speed_case.route == Route::kAdapter) {
-    unfrag = Require(LoadAdapter(bench.gpu, bench.adapter));
-    plugin = ForTensors(*plugin);
-  } else {
-    const size_t attached = speed_case.route == Route::kAttached ? streams.size() : 0;
-    unfrag = std::make_unique<UnfragPeer>(bench.gpu, absl::MakeSpan(streams).first(attached));
-  }
-  const std::unique_ptr<Peer> rival = plugin ? Require(LoadPeer(bench.gpu, *plugin)) : nullptr;
-  Side ours(bench, *unfrag, scripts, streams);
+  const auto streams = MakeStreams(gpu, scripts.back().streams);
+  UnfragPeer unfrag(gpu, absl::MakeSpan(streams).first(speed_case.attach ? streams.size() : 0));
+  const std::unique_ptr<Peer> pytorch = mode ? Require(LoadPeer(gpu, *mode)) : nullptr;
+  Side ours(gpu, unfrag, scripts, streams);
   std::optional<Side> theirs;
-  if (rival) theirs.emplace(bench, *rival, scripts, streams);
+  if (pytorch) theirs.emplace(gpu, *pytorch, scripts, streams);
 
+  Turns turns(gpu, state);
   while (state.KeepRunning()) {
-    state.SetIterationTime(ours.TakeTurn() * 1e-9);
-    if (theirs) theirs->TakeTurn();
+    turns.AddOurs(ours.Play());
+    if (theirs) turns.AddTheirs(theirs->Play());
   }
-  ours.Report("unfrag", state);
-  if (!theirs) return;
-  theirs->Report("rival", state);
-  state.counters["speedup"] = theirs->Time() / ours.Time();
-  if (bench.gpu.simulator() != nullptr) {
-    state.counters["speedup_if_slow_calls"] = theirs->Time(kSlowCallNs) / ours.Time(kSlowCallNs);
-  }
-  state.SetLabel("PyTorch " + rival->Version());
+  turns.Report(pytorch.get());
 }
 
-// What the driver charges for the calls that the counters above count.
+// What the driver charges for the calls that the comparisons count.
 void TimeEventCalls(const Bench& bench, benchmark::State& state) {
   constexpr int kRecords = 10'000;
   const auto event = Require(bench.gpu.CreateEvent());
@@ -149,15 +119,8 @@ std::vector<SpeedCase> ListSpeedCases(const Bench& bench) {
          return std::vector{MakeMixedChurn(0), MakeMixedChurn(1)};
        },
        24 * kGiB},
-      {.name = "raw_handle", .make_scripts = mixed, .route = Route::kRawHandle},
+      {.name = "raw_handle", .make_scripts = mixed, .attach = false},
   };
-  if (!bench.adapter.empty() && !bench.rivals.empty()) {
-    // First, because the adapter cannot be installed once PyTorch's allocator has started.
-    cases.insert(
-        cases.begin(),
-        {{.name = "adapter/fixed", .make_scripts = fixed(4 * kMiB), .route = Route::kAdapter},
-         {.name = "adapter/mixed", .make_scripts = mixed, .route = Route::kAdapter}});
-  }
   for (const TraceFile& file : bench.traces) {
     const Trace trace = Require(ReadRecording(file.path)).trace;
     const Script script = MakeScript(trace);
@@ -180,7 +143,7 @@ void AddSpeedBenchmarks(const Bench& bench) {
     for (const std::optional<Plugin>& rival : rivals) {
       bench.Add(absl::StrCat("speed/", speed_case.name, "/", rival ? rival->name : "alone"),
                 speed_case.needed_bytes, bench.rounds, [&bench, speed_case, rival](auto& state) {
-                  CompareSpeed(bench, speed_case, rival, state);
+                  CompareSpeed(bench.gpu, speed_case, rival, state);
                 });
     }
   }

@@ -39,8 +39,8 @@ bool IsBuilt(const Plugin& plugin);
 // PyTorch has one allocator for the whole process, so only one of its peers may exist at a time.
 absl::StatusOr<std::unique_ptr<Peer>> LoadPeer(const Gpu& gpu, const Plugin& plugin);
 
-// unfrag behind its compiled PyTorch adapter, called as tensors call it. The first call must come
-// before any PyTorch peer is loaded.
+// unfrag behind its compiled PyTorch adapter, called as tensors call it. No PyTorch peer may
+// share its process.
 absl::StatusOr<std::unique_ptr<Peer>> LoadAdapter(const Gpu& gpu, const std::string& path);
 
 }  // namespace unfrag::perf

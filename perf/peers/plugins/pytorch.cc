@@ -19,21 +19,15 @@ namespace {
 
 using c10::cuda::CUDACachingAllocator::CUDAAllocator;
 
-// PyTorch's own, even after the adapter has taken over.
-CUDAAllocator& StockAllocator() {
-  static CUDAAllocator& stock = *c10::cuda::CUDACachingAllocator::get();
+CUDAAllocator& ConfigureStock(const char* settings) {
+  FLAGS_caffe2_log_level = c10::GLOG_ERROR;  // Newer releases warn each time that memory is short.
+  c10::CachingAllocator::setAllocatorSettings(settings);
+  CUDAAllocator& stock = *c10::cuda::CUDACachingAllocator::get();
   TORCH_CHECK(stock.name() == "native", "the environment chose another PyTorch backend");
   return stock;
 }
 
-CUDAAllocator& ConfigureStock(const char* settings) {
-  FLAGS_caffe2_log_level = c10::GLOG_ERROR;  // Newer releases warn each time that memory is short.
-  c10::CachingAllocator::setAllocatorSettings(settings);
-  return StockAllocator();
-}
-
 CUDAAllocator& InstallAdapter(const char* path) {
-  StockAllocator();
   void* adapter = dlopen(path, RTLD_LAZY);
   void* install = adapter != nullptr ? dlsym(adapter, "unfrag_torch_install") : nullptr;
   TORCH_CHECK(install != nullptr, dlerror());
