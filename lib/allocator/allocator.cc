@@ -32,7 +32,8 @@ namespace {
   Span* span = arena.Find(size, id, Arena::kQuickSearch);
   if (span == nullptr) [[unlikely]]
     return nullptr;
-  books.Admit(arena.TakeFront(span, size), arena, bytes, id, /*flags=*/0);
+  span = arena.Take(span, size);
+  books.Admit(span, arena, bytes, id, /*flags=*/0);
   return span->address.pointer();
 }
 
@@ -240,7 +241,7 @@ absl::Status Allocator::SetBudget(uint64_t bytes) {
   const Guard slow(engine.slow);
   if (engine.chunks.physical() > Bytes(bytes)) UNFRAG_TRY(internal::Trim(engine, Bytes(bytes)));
   engine.budget = Bytes(bytes);
-  Decide(engine, 0);
+  Decide(engine);
   return absl::OkStatus();
 }
 

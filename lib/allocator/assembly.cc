@@ -39,19 +39,24 @@ bool Assembly::TakeFreeRange() {
   return block_ != nullptr;
 }
 
+absl::Status Assembly::MeasureCapacity() {
+  engine_.slow.AssumeHeld();
+  UNFRAG_ASSIGN(const Driver::MemoryInfo memory, engine_.driver->GetMemoryInfo());
+  promised_ = engine_.Capacity(memory);
+  return absl::OkStatus();
+}
+
 Bytes Assembly::room() const {
   engine_.slow.AssumeHeld();
-  return capacity_.Beyond(engine_.chunks.physical());
+  return capacity().Beyond(engine_.chunks.physical());
 }
 
 absl::StatusOr<bool> Assembly::Assemble(Bytes remap_above, Bytes limit) {
   engine_.slow.AssumeHeld();
-  UNFRAG_ASSIGN(const Driver::MemoryInfo memory, engine_.driver->GetMemoryInfo());
-  const Bytes promised = engine_.Capacity(memory);
+
   for (bool region_added = false;;) {
-    capacity_ = std::min(promised, ceiling_);
     const Bytes physical = engine_.chunks.physical();
-    const Bytes most = std::min(limit, capacity_).Beyond(physical);
+    const Bytes most = std::min(limit, capacity()).Beyond(physical);
     UNFRAG_ASSIGN(std::optional<Move> move,
                   Prepare({std::min(most, remap_above.Beyond(physical)), most}));
     if (!move) {

@@ -18,19 +18,21 @@ class Assembly {
       : engine_(engine), request_(request), outlook_(outlook) {}
 
   bool TakeFreeRange();
+  // Asks the driver how much could be held. Comes before the rest.
+  absl::Status MeasureCapacity();
   // Grows while the footprint is within `remap_above`, then moves free chunks, then grows on up to
   // `limit` or the capacity. False if that is not enough.
   absl::StatusOr<bool> Assemble(Bytes remap_above, Bytes limit);
 
   Span* block() const { return block_; }
-  // These two as of the last Assemble: how much more could be held, and how little must be held
-  // for the missing chunks to fit.
   Bytes room() const;
-  Bytes MostToKeep() const { return capacity_.Beyond(missing_); }
+  // How little must be held for the chunks that the last Assemble lacked to fit.
+  Bytes MostToKeep() const { return capacity().Beyond(missing_); }
   const absl::Status& address_error() const { return address_error_; }
   const absl::Status& driver_refusal() const { return driver_refusal_; }
 
  private:
+  Bytes capacity() const { return std::min(promised_, ceiling_); }
   // Plans, and claims what the plan needs before any hit can take it.
   absl::StatusOr<std::optional<Move>> Prepare(Growth growth);
   absl::StatusOr<std::optional<Plan>> PlanFixed(const Scene& scene, Growth growth) const;
@@ -42,7 +44,7 @@ class Assembly {
   const Request& request_;
   const Outlook& outlook_;
   Span* block_ = nullptr;
-  Bytes capacity_;
+  Bytes promised_;
   Bytes ceiling_{kUnlimited};  // Where the driver refused, whatever it had promised (rule 15).
   Bytes missing_;
   int refusals_ = 0;

@@ -74,6 +74,15 @@ absl::Status Borrower::BorrowRange(Range range) {
   return absl::OkStatus();
 }
 
+Bytes Borrower::OutOfReach() const {
+  Bytes total;
+  const Guard hot(engine_.hot);
+  request_.arena->ForEachPending(Bytes(), [&](const Span* span) {
+    if (!span->pending.UsableBy(request_.stream)) total += span->size;
+  });
+  return total;
+}
+
 bool Borrower::CanBorrow(const Pending& work) const {
   const StreamId stream = request_.stream;
   if (stream == StreamId::kNone || !engine_.options.stream_waits) return false;

@@ -24,6 +24,10 @@ class Borrower {
   absl::StatusOr<bool> BorrowOldest();
   absl::Status BorrowRange(Range range);
 
+  // The free bytes in the request's arena that its stream may not use yet.
+  Bytes OutOfReach() const;
+  bool waited() const { return waited_; }
+
  private:
   bool CanBorrow(const Pending& work) const;
   absl::Status WaitFor(std::vector<Pending> work);

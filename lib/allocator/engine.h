@@ -62,6 +62,8 @@ struct Engine {
   Mutex slow;
   ChunkStore chunks ABSL_GUARDED_BY(slow);
   Bytes budget ABSL_GUARDED_BY(slow);
+  // Whether a stream has had to wait because nothing more could be held, since the last trim.
+  bool crowded ABSL_GUARDED_BY(slow) = false;
   std::vector<Capture> captures ABSL_GUARDED_BY(slow);
   std::vector<Lease> leases ABSL_GUARDED_BY(slow);
   // Things to destroy once the host has waited for the whole device.

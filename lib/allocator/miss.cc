@@ -31,6 +31,7 @@ class Miss {
       request_.arena = request_.arena == &pool.small ? &pool.large : &pool.small;
       UNFRAG_ASSIGN(served, TrySteps());
     }
+    if (borrower_.waited() && full()) engine_.crowded = true;
     if (served) return Served{assembly_.block(), request_.arena};
     if (!assembly_.address_error().ok()) return assembly_.address_error();
     return OutOfMemory(engine_, request_.bytes, request_.stream, assembly_.driver_refusal());
@@ -38,8 +39,8 @@ class Miss {
 
  private:
   absl::StatusOr<bool> TrySteps() {
-    for (const auto step : {&Miss::TakeFreeRange, &Miss::GrowOrRemap, &Miss::WaitOnStreams,
-                            &Miss::GrowToTheLimit, &Miss::WaitOnHost}) {
+    for (const auto step : {&Miss::TakeFreeRange, &Miss::WaitIfCrowded, &Miss::GrowOrRemap,
+                            &Miss::WaitOnStreams, &Miss::GrowToTheLimit, &Miss::WaitOnHost}) {
       UNFRAG_ASSIGN(const bool served, (this->*step)());
       if (served || std::exchange(hopeless_, false)) return served;
     }
@@ -52,9 +53,18 @@ class Miss {
     return assembly_.TakeFreeRange();
   }
 
+  // Once streams have to wait anyway, a wait for a range that fits beats a remap: remaps leave
+  // part-used chunks behind, and at the limit those are what makes a job fail.
+  absl::StatusOr<bool> WaitIfCrowded() {
+    engine_.slow.AssumeHeld();
+    UNFRAG_TRY(assembly_.MeasureCapacity());
+    return engine_.crowded && full() ? WaitForFreeRange() : false;
+  }
+
   absl::StatusOr<bool> GrowOrRemap() {
     engine_.slow.AssumeHeld();
-    if (!request_.prefer_growth) decision_ = Decide(engine_, request_.bytes);
+    if (!request_.prefer_growth)
+      decision_ = Decide(engine_, request_.bytes, borrower_.OutOfReach());
     UNFRAG_ASSIGN(const bool served, AssembleAsPreferred());
     hopeless_ = !served && CannotFit();
     return served;
@@ -62,10 +72,10 @@ class Miss {
 
   // Takes over other streams' freed memory: a range that fits, or else more and more of the rest.
   absl::StatusOr<bool> WaitOnStreams() {
-    UNFRAG_ASSIGN(bool borrowed, borrower_.BorrowOldestFit());
-    if (borrowed && assembly_.TakeFreeRange()) return true;
+    UNFRAG_ASSIGN(const bool found, WaitForFreeRange());
+    if (found) return true;
     while (true) {
-      UNFRAG_ASSIGN(borrowed, borrower_.BorrowOldest());
+      UNFRAG_ASSIGN(const bool borrowed, borrower_.BorrowOldest());
       if (!borrowed || assembly_.TakeFreeRange()) return borrowed;
       UNFRAG_ASSIGN(const bool served, AssembleAsPreferred());
       if (served) return true;
@@ -88,8 +98,14 @@ class Miss {
     engine_.slow.AssumeHeld();
     if (outlook_.capturing) return false;
     UNFRAG_ASSIGN(outlook_, WaitAndCatchUp(engine_, request_.stream));
+    UNFRAG_TRY(assembly_.MeasureCapacity());
     if (assembly_.TakeFreeRange()) return true;
     return GrowToTheLimit();
+  }
+
+  absl::StatusOr<bool> WaitForFreeRange() {
+    UNFRAG_ASSIGN(const bool borrowed, borrower_.BorrowOldestFit());
+    return borrowed && assembly_.TakeFreeRange();
   }
 
   absl::StatusOr<bool> AssembleAsPreferred() {
@@ -108,6 +124,10 @@ class Miss {
     // Part-used chunks can help at both ends of the block.
     within_reach += request_.pool->pinned() ? unused : std::min(unused, arena.chunk_size() * 2);
     return request_.size > within_reach;
+  }
+
+  bool full() const {
+    return assembly_.room() < request_.size.RoundUp(request_.arena->chunk_size());
   }
 
   Engine& engine_;

@@ -60,7 +60,7 @@ void Settle(Engine& engine, const Outlook& outlook, StreamId viewer, Settling se
 }
 
 absl::Status FenceAndShrink(Engine& engine) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
-  const Bytes keep = std::min(Bytes(Decide(engine, 0).release_above_bytes), engine.budget);
+  const Bytes keep = std::min(Bytes(Decide(engine).release_above_bytes), engine.budget);
   const bool too_large = engine.chunks.physical() > keep;
   bool chores = too_large || !engine.leases.empty();
   {
@@ -108,10 +108,11 @@ absl::Status WaitForDevice(Engine& engine) {
   return engine.streams.WaitOnHost().status();  // For streams of other devices.
 }
 
-Policy::Decision Decide(Engine& engine, uint64_t request_bytes) {
+Policy::Decision Decide(Engine& engine, uint64_t request_bytes, Bytes pending) {
   Policy::Figures figures = {.request_bytes = request_bytes,
                              .physical_bytes = engine.chunks.physical().count(),
-                             .budget_bytes = engine.budget.count()};
+                             .budget_bytes = engine.budget.count(),
+                             .pending_bytes = pending.count()};
   {
     const Guard hot(engine.hot);
     figures.live_bytes = engine.books.counters.live_bytes;
@@ -141,6 +142,7 @@ absl::Status Trim(Engine& engine, Bytes keep) {
     const Guard hot(engine.hot);
     engine.books.peak_live_since_trim = engine.books.counters.live_bytes;
   }
+  engine.crowded = false;
   UNFRAG_TRY(RetireAliases(engine, outlook.done, 0));
   return ReleaseRegions(engine, outlook.done);
 }

@@ -13,7 +13,10 @@ void ChunkTable::ListHomes(Range range, std::vector<Chunk*>& chunks) const {
 
 Chunk* ChunkTable::Add(Handle handle, ChunkKind kind) {
   const uint64_t serial = ++last_serial_;
-  Chunk& chunk = chunks_[serial] = {.serial = serial, .handle = handle, .kind = kind};
+  Chunk& chunk = chunks_[serial];
+  chunk.serial = serial;
+  chunk.handle = handle;
+  chunk.kind = kind;
   return spares_[serial] = &chunk;
 }
 

@@ -24,14 +24,14 @@ Donors::Donors(const std::vector<Arena*>& arenas, const ChunkTable& table, Chunk
             [](const Extent& a, const Extent& b) { return a.range.begin < b.range.begin; });
 }
 
-Bytes Donors::TotalOutside(Range window) const {
-  const Range slots = window.Outer(kind_.size);
-  Bytes outside = total_;
+Bytes Donors::TotalWithin(Range block) const {
+  const Range slots = block.Outer(kind_.size);
+  Bytes within;
   for (auto extent = FirstEndingAfter(slots.begin);
        extent != extents_.end() && extent->range.begin < slots.end; ++extent) {
-    outside -= extent->range.Intersect(slots).size();
+    within += extent->range.Intersect(slots).size();
   }
-  return outside;
+  return within;
 }
 
 bool Donors::Offers(const Chunk& chunk) const {

@@ -28,7 +28,7 @@ class Donors {
   const std::vector<Extent>& extents() const { return extents_; }  // By address.
 
   Bytes total() const { return total_; }
-  Bytes TotalOutside(Range window) const;
+  Bytes TotalWithin(Range block) const;  // Counting those that it only touches.
   bool Offers(const Chunk& chunk) const;
   // The extent that holds `address`, or null.
   const Extent* ExtentAt(Address address) const;

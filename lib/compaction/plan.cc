@@ -41,13 +41,19 @@ class DonorPicker {
     return chunks;
   }
 
-  // Short extents go first: they are the least likely to serve a request where they lie. Chunks
-  // keep their order, so that their aliases can be revived as a run.
+  // Extents beside a hole go first, as taking them strands no new part of a chunk. Then short ones,
+  // which are the least likely to serve a request where they lie. Chunks keep their order, so that
+  // their aliases can be revived as a run.
   void TakeFromSpans(size_t count, std::vector<Chunk*>& chunks) {
     if (count == 0) return;
     std::vector<Extent> extents = scene_.donors.extents();
+    const auto rank = [](const Extent& extent) {
+      const Span* span = extent.span;
+      const int holes = span->before->Is(Span::State::kHole) + span->after->Is(Span::State::kHole);
+      return std::pair(-holes, span->size);
+    };
     std::stable_sort(extents.begin(), extents.end(),
-                     [](const Extent& a, const Extent& b) { return a.span->size < b.span->size; });
+                     [&](const Extent& a, const Extent& b) { return rank(a) < rank(b); });
     for (const Extent& extent : extents) {
       const size_t first = chunks.size();
       for (Address end = extent.range.end; end > extent.range.begin && count > 0;
@@ -72,16 +78,19 @@ class DonorPicker {
 }  // namespace
 
 std::optional<Plan> PlanCheapest(const Scene& scene, std::vector<Window> windows, Growth growth) {
-  const auto dearer = [](const Window& a, const Window& b) {
-    return std::tie(a.cost, a.block.begin) > std::tie(b.cost, b.block.begin);
+  // Driver time decides, while there is room to grow. After that, chunks are the scarcer.
+  const auto rank = [&](const Window& window) {
+    const bool scarce = growth.eager < window.block.size();
+    return std::tuple(scarce ? window.spent : Bytes(), window.cost, window.block.begin);
   };
+  const auto dearer = [&](const Window& a, const Window& b) { return rank(a) > rank(b); };
   // A fragile window fails if it needs one chunk in two places. Past a few, it is not worth trying.
   int fragile_tries = 16;
   std::make_heap(windows.begin(), windows.end(), dearer);
   for (; !windows.empty(); windows.pop_back()) {
     std::pop_heap(windows.begin(), windows.end(), dearer);
     const Window& window = windows.back();
-    if (window.gaps > growth.limit + scene.donors.TotalOutside(window.block)) continue;
+    if (window.spent > growth.limit + scene.donors.total()) continue;
     if (window.fragile && fragile_tries-- <= 0) continue;
     if (auto plan = PlanAt(scene, window.block, window.hint, growth)) return plan;
   }

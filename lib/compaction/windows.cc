@@ -135,6 +135,8 @@ std::vector<Window> FindWindows(const Scene& scene, Bytes size, Bytes alignment)
     }
     run.Finish();
   });
+  for (Window& window : windows)
+    window.spent = window.gaps + scene.donors.TotalWithin(window.block);
   return windows;
 }
 

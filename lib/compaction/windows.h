@@ -26,6 +26,7 @@ struct Window {
   Range block;
   Span* hint = nullptr;  // The span where it starts.
   Bytes gaps;            // Its holes, in whole slots.
+  Bytes spent;           // Its holes, and the whole free chunks that it touches.
   uint64_t cost = 0;     // An estimate of the driver time to fill them.
   // Whether it counts on reviving an alias that could not be unmapped instead.
   bool fragile = false;

@@ -13,9 +13,11 @@ namespace unfrag::internal {
 #define UNFRAG_DRIVER_FUNCTIONS(X)                                                                 \
   X(cuInit)                                                                                        \
   X(cuGetErrorName)                                                                                \
-  X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetAttribute) X(cuDeviceCanAccessPeer)              \
-      X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) X(cuCtxGetCurrent)               \
-          X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) X(cuCtxSynchronize) X(cuMemGetInfo_v2)      \
+  X(cuDeviceGet)                                                                                   \
+  X(cuDeviceGetCount)                                                                              \
+  X(cuDeviceGetAttribute) X(cuDeviceCanAccessPeer) X(cuDevicePrimaryCtxRetain)                     \
+      X(cuDevicePrimaryCtxRelease_v2) X(cuCtxGetCurrent) X(cuCtxPushCurrent_v2)                    \
+          X(cuCtxPopCurrent_v2) X(cuCtxSynchronize) X(cuMemGetInfo_v2)                             \
               X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree)          \
                   X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)       \
                       X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)            \

@@ -22,8 +22,12 @@ class SlackPolicy final : public Policy {
       const double bytes = static_cast<double>(figures.peak_live_bytes) * (1 + slack);
       return bytes < static_cast<double>(kUnlimited) ? static_cast<uint64_t>(bytes) : kUnlimited;
     };
-    return {.remap_above_bytes = std::min(peak_plus(slack_), release_threshold_),
-            .wait_above_bytes = peak_plus(wait_slack_),
+    const uint64_t wait_above = peak_plus(wait_slack_);
+    const uint64_t target = peak_plus(slack_);
+    // Pending memory is no sign of fragmentation, and remapping around it would cause some.
+    const uint64_t remap_above = target + std::min(figures.pending_bytes, wait_above - target);
+    return {.remap_above_bytes = std::min(remap_above, release_threshold_),
+            .wait_above_bytes = wait_above,
             .release_above_bytes = release_threshold_};
   }
 

@@ -27,7 +27,7 @@ Span* Arena::TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patie
     return Range::At(span->address.RoundUp(alignment), size);
   };
   Span* span = Find(size, stream, patience);
-  if (span != nullptr && alignment == kBlockStep) return TakeFront(span, size);
+  if (span != nullptr && alignment == kBlockStep) return Take(span, size);
   if (span != nullptr && block_in(span).end > span->end()) {
     span = Find(size + alignment - kBlockStep, stream, patience);
   }

@@ -57,6 +57,11 @@ class Arena {
     return own == nullptr || (settled != nullptr && settled->bin < own->bin) ? settled : own;
   }
 
+  // Makes `size` bytes at one end of a free span live, and returns them.
+  Span* Take(Span* span, Bytes size) {
+    return BetterAtBack(span, size) ? TakeBack(span, size) : TakeFront(span, size);
+  }
+
   // Makes the first `size` bytes of a free span live.
   Span* TakeFront(Span* span, Bytes size) {
     SizeBins& lane = lanes_.For(span->pending);
@@ -70,7 +75,7 @@ class Arena {
     return span;
   }
 
-  // As Find and TakeFront together, for any alignment.
+  // As Find and Take together, for any alignment.
   Span* TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patience);
 
   // Frees a live span, which `span->pending` may still touch.
@@ -139,6 +144,34 @@ class Arena {
   // Whether the span could be lengthened without limit. Such a span is kept for a large request.
   static bool AtOpenEnd(const Span* span) {
     return span->after->Is(Span::State::kHole) && span->after->after->Is(Span::State::kEdge);
+  }
+
+  // What is left of a span should keep as many whole chunks as it can, since only those can move,
+  // and should border on a hole if it can, since there it can be lengthened.
+  bool BetterAtBack(const Span* span, Bytes size) const {
+    const Bytes rest = span->size - size;
+    if (rest.empty() || span->after->Is(Span::State::kHole)) return false;
+    const Bytes kept_in_front = WholeChunksIn(Range::At(span->address, rest));
+    const Bytes kept_behind = WholeChunksIn(Range::At(span->address + size, rest));
+    return kept_in_front == kept_behind ? span->before->Is(Span::State::kHole)
+                                        : kept_in_front > kept_behind;
+  }
+
+  // With masks, as a hit has no time to divide. Only a guess if the chunk size is no power of two.
+  Bytes WholeChunksIn(Range range) const {
+    const uint64_t mask = kind_.size.LargestPowerOfTwoFactor().count() - 1;
+    return Range{Address((range.begin.value() + mask) & ~mask), Address(range.end.value() & ~mask)}
+        .size();
+  }
+
+  Span* TakeBack(Span* span, Bytes size) {
+    SizeBins& lane = lanes_.For(span->pending);
+    lane.Remove(span);
+    Span* block = Split(span, span->end() - size);
+    block->state = Span::State::kLive;
+    lane.File(span, /*last_resort=*/false);
+    live_ += size;
+    return block;
   }
 
   static bool Mergeable(const Pending& a, const Pending& b) {
