@@ -42,16 +42,16 @@ namespace {
   // In a forked child there is nothing to free: the memory is the parent's.
   if (block == nullptr || engine.process.forked()) [[unlikely]]
     return true;
-  bool tidy = false;
+  Chores chores;
   {
     const Guard hot(engine.hot);
     const auto owner = stream ? std::optional(engine.books.AttachedId(*stream)) : std::nullopt;
     if (!engine.books.FreePlain(Address(block), engine.streams.now(), owner)) [[unlikely]]
       return false;
-    tidy = engine.books.tidy_timer.TakeTurn();
+    chores = engine.books.tidy_timer.TakeChores();
   }
-  if (tidy) [[unlikely]]
-    Tidy(engine);
+  if (chores.any()) [[unlikely]]
+    DoChores(engine, chores);
   return true;
 }
 

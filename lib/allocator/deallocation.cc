@@ -104,7 +104,7 @@ absl::StatusOr<Pending> StampBlock(Engine& engine, const Span* block, const Stre
 
 void FinishBlock(Engine& engine, Span* block, const Pending& pending) {
   StreamList held;
-  bool tidy = false;
+  Chores chores;
   {
     const Guard hot(engine.hot);
     Books& books = engine.books;
@@ -123,10 +123,10 @@ void FinishBlock(Engine& engine, Span* block, const Pending& pending) {
     } else {
       books.Discharge(block);
     }
-    tidy = books.tidy_timer.TakeTurn();
+    chores = books.tidy_timer.TakeChores();
   }
   for (const StreamId stream : held) engine.streams.Drop(stream);
-  if (tidy) Tidy(engine);
+  if (chores.any()) DoChores(engine, chores);
 }
 
 }  // namespace unfrag::internal

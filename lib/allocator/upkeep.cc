@@ -62,12 +62,12 @@ void Settle(Engine& engine, const Outlook& outlook, StreamId viewer, Settling se
 absl::Status FenceAndShrink(Engine& engine) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
   const Bytes keep = std::min(Bytes(Decide(engine).release_above_bytes), engine.budget);
   const bool too_large = engine.chunks.physical() > keep;
-  bool chores = too_large || !engine.leases.empty();
+  bool worthwhile = too_large || !engine.leases.empty();
   {
     const Guard hot(engine.hot);
-    for (const auto& [id, pool] : engine.books.pools()) chores |= pool->dead();
+    for (const auto& [id, pool] : engine.books.pools()) worthwhile |= pool->dead();
   }
-  if (!chores) return engine.streams.Poll(StreamId::kNone).status();
+  if (!worthwhile) return engine.streams.Poll(StreamId::kNone).status();
   UNFRAG_ASSIGN(
       const Outlook outlook,
       CatchUp(engine, StreamId::kNone, too_large ? Settling::kEverything : Settling::kByRule));
@@ -147,10 +147,13 @@ absl::Status Trim(Engine& engine, Bytes keep) {
   return ReleaseRegions(engine, outlook.done);
 }
 
-void Tidy(Engine& engine) {
-  if (!engine.slow.TryLock()) return;
-  FenceAndShrink(engine).IgnoreError();
-  engine.slow.Unlock();
+void DoChores(Engine& engine, Chores chores) {
+  if (chores.tidy && engine.slow.TryLock()) {
+    FenceAndShrink(engine).IgnoreError();
+    engine.slow.Unlock();
+  } else if (!chores.fence.empty()) {
+    engine.streams.FenceAttached(chores.fence).IgnoreError();
+  }
 }
 
 }  // namespace unfrag::internal

@@ -48,15 +48,17 @@ absl::Status CheckMaySleep(Engine& engine, const Pool& pool)
 
 std::vector<Sleeper> SleepersOf(Engine& engine, Pool& pool) {
   const Guard hot(engine.hot);
-  const Books& books = engine.books;
-  std::vector<Sleeper> sleepers;
+  std::vector<const Span*> blocks;
   for (const Arena* arena : pool.arenas()) {
     arena->ForEachSpan([&](const Span* span) {
-      if (!span->Is(Span::State::kLive)) return;
-      const BlockNotes* notes = books.FindNotes(span);
-      sleepers.push_back({Range::At(span->address, Bytes(span->live.requested)),
-                          notes != nullptr ? notes->saved : nullptr});
+      if (span->Is(Span::State::kLive)) blocks.push_back(span);
     });
+  }
+  std::vector<Sleeper> sleepers;
+  for (const Span* block : blocks) {
+    const BlockNotes* notes = engine.books.FindNotes(block);
+    sleepers.push_back({Range::At(block->address, Bytes(block->live.requested)),
+                        notes != nullptr ? notes->saved : nullptr});
   }
   return sleepers;
 }

@@ -10,26 +10,20 @@
 namespace unfrag::internal {
 
 // By their exported names: dlsym does not apply the header's renaming (rule 62).
-#define UNFRAG_DRIVER_FUNCTIONS(X)                                                                 \
-  X(cuInit)                                                                                        \
-  X(cuGetErrorName)                                                                                \
-  X(cuDeviceGet)                                                                                   \
-  X(cuDeviceGetCount)                                                                              \
-  X(cuDeviceGetAttribute) X(cuDeviceCanAccessPeer) X(cuDevicePrimaryCtxRetain)                     \
-      X(cuDevicePrimaryCtxRelease_v2) X(cuCtxGetCurrent) X(cuCtxPushCurrent_v2)                    \
-          X(cuCtxPopCurrent_v2) X(cuCtxSynchronize) X(cuMemGetInfo_v2)                             \
-              X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree)          \
-                  X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)       \
-                      X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle)            \
-                          X(cuMemsetD8Async) X(cuMemcpyDtoH_v2) X(cuMemcpyHtoD_v2)                 \
-                              X(cuStreamGetId) X(cuStreamGetCtx) X(cuStreamQuery)                  \
-                                  X(cuStreamCreate) X(cuStreamDestroy_v2) X(cuStreamSynchronize)   \
-                                      X(cuStreamWaitEvent) X(cuStreamIsCapturing) X(cuEventCreate) \
-                                          X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventQuery)    \
-                                              X(cuEventSynchronize)                                \
-                                                  X(cuThreadExchangeStreamCaptureMode)             \
-                                                      X(cuUserObjectCreate) X(cuUserObjectRelease) \
-                                                          X(cuGraphRetainUserObject)
+// clang-format off
+#define UNFRAG_DRIVER_FUNCTIONS(X) \
+  X(cuInit) X(cuGetErrorName) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDeviceGetAttribute) \
+  X(cuDeviceCanAccessPeer) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) \
+  X(cuCtxGetCurrent) X(cuCtxPushCurrent_v2) X(cuCtxPopCurrent_v2) X(cuCtxSynchronize) \
+  X(cuMemGetInfo_v2) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree) \
+  X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
+  X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuMemsetD8Async) \
+  X(cuMemcpyDtoH_v2) X(cuMemcpyHtoD_v2) X(cuStreamGetId) X(cuStreamGetCtx) X(cuStreamQuery) \
+  X(cuStreamCreate) X(cuStreamDestroy_v2) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
+  X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventQuery) \
+  X(cuEventSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) \
+  X(cuUserObjectRelease) X(cuGraphRetainUserObject)
+// clang-format on
 
 // The driver's entry points. The library stays loaded for good: it may have started threads.
 struct Api {

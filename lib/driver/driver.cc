@@ -6,12 +6,15 @@
 #include "absl/strings/str_format.h"
 #include "lib/base/status.h"
 
-// Calls a driver function in `context`, or in the device's own.
-#define UNFRAG_ASK(context, tolerated, function, ...) \
-  Ask(#function, context, tolerated, [&] { return api_.function(__VA_ARGS__); })
+// Calls a driver function in `context`, or in the device's own. Calls that only concern one stream
+// or queue work on it are the frequent ones, and no capture mode bars them.
+#define UNFRAG_ASK(gate, context, tolerated, function, ...) \
+  Ask(#function, Gate::gate, context, tolerated, [&] { return api_.function(__VA_ARGS__); })
 #define UNFRAG_CALL_IN(context, function, ...) \
-  UNFRAG_ASK(context, CUDA_SUCCESS, function, __VA_ARGS__).status()
+  UNFRAG_ASK(kCaptureMode, context, CUDA_SUCCESS, function, __VA_ARGS__).status()
 #define UNFRAG_CALL(function, ...) UNFRAG_CALL_IN(context_, function, __VA_ARGS__)
+#define UNFRAG_CALL_ON(stream, function, ...) \
+  UNFRAG_ASK(kNone, (stream).context, CUDA_SUCCESS, function, __VA_ARGS__).status()
 
 namespace unfrag::internal {
 namespace {
@@ -56,7 +59,7 @@ void Insist(Call call) {
 }  // namespace
 
 template <typename Call>
-absl::StatusOr<bool> Driver::Ask(const char* name, CUcontext context, CUresult tolerated,
+absl::StatusOr<bool> Driver::Ask(const char* name, Gate gate, CUcontext context, CUresult tolerated,
                                  Call call) const {
   CUcontext current = nullptr;
   if (const CUresult result = api_.cuCtxGetCurrent(&current); result != CUDA_SUCCESS) {
@@ -71,12 +74,15 @@ absl::StatusOr<bool> Driver::Ask(const char* name, CUcontext context, CUresult t
     if (switched) Insist([&] { return api_.cuCtxPopCurrent_v2(&current); });
   };
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  if (const CUresult result = api_.cuThreadExchangeStreamCaptureMode(&mode);
-      result != CUDA_SUCCESS) {
+  const auto exchange_mode = [&] {
+    return gate == Gate::kCaptureMode ? api_.cuThreadExchangeStreamCaptureMode(&mode)
+                                      : CUDA_SUCCESS;
+  };
+  if (const CUresult result = exchange_mode(); result != CUDA_SUCCESS) {
     return api_.Error("cuThreadExchangeStreamCaptureMode", result);
   }
   const CUresult result = call();
-  Insist([&] { return api_.cuThreadExchangeStreamCaptureMode(&mode); });
+  Insist(exchange_mode);
   if (result == CUDA_SUCCESS || result == tolerated) return result == CUDA_SUCCESS;
   return api_.Error(name, result);
 }
@@ -202,8 +208,9 @@ absl::Status Driver::GrantAccess(Range range, absl::Span<const int> ordinals) co
   for (int retries = kRetries;; --retries) {
     UNFRAG_ASSIGN(
         const bool granted,
-        UNFRAG_ASK(context_, retries > 0 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS, cuMemSetAccess,
-                   range.begin.value(), range.size().count(), grants.data(), grants.size()));
+        UNFRAG_ASK(kCaptureMode, context_, retries > 0 ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS,
+                   cuMemSetAccess, range.begin.value(), range.size().count(), grants.data(),
+                   grants.size()));
     if (granted) return absl::OkStatus();
   }
 }
@@ -244,8 +251,9 @@ absl::Status Driver::CopyToDevice(Range target, const void* host) const {
 absl::StatusOr<CaptureInfo> Driver::GetCapture(StreamRef stream) const {
   using CaptureState = CaptureInfo::State;
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  UNFRAG_ASSIGN(const bool usable, UNFRAG_ASK(stream.context, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
-                                              cuStreamIsCapturing, stream.handle, &status));
+  UNFRAG_ASSIGN(const bool usable,
+                UNFRAG_ASK(kNone, stream.context, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                           cuStreamIsCapturing, stream.handle, &status));
   if (!usable) return CaptureInfo{CaptureState::kBlocked};
   if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureInfo{};
   cuuint64_t id = 0;
@@ -271,12 +279,13 @@ absl::StatusOr<StreamRef> Driver::Locate(CUstream stream) const {
 
 absl::StatusOr<uint64_t> Driver::UniqueId(StreamRef stream) const {
   unsigned long long id = 0;
-  UNFRAG_TRY(UNFRAG_CALL_IN(stream.context, cuStreamGetId, stream.handle, &id));
+  UNFRAG_TRY(UNFRAG_CALL_ON(stream, cuStreamGetId, stream.handle, &id));
   return id;
 }
 
 absl::StatusOr<bool> Driver::IsIdle(StreamRef stream) const {
-  return UNFRAG_ASK(stream.context, CUDA_ERROR_NOT_READY, cuStreamQuery, stream.handle);
+  return UNFRAG_ASK(kCaptureMode, stream.context, CUDA_ERROR_NOT_READY, cuStreamQuery,
+                    stream.handle);
 }
 
 absl::Status Driver::Synchronize(StreamRef stream) const {
@@ -284,7 +293,7 @@ absl::Status Driver::Synchronize(StreamRef stream) const {
 }
 
 absl::Status Driver::WaitOnDevice(StreamRef stream, CUevent event) const {
-  return UNFRAG_CALL_IN(stream.context, cuStreamWaitEvent, stream.handle, event, 0);
+  return UNFRAG_CALL_ON(stream, cuStreamWaitEvent, stream.handle, event, 0);
 }
 
 absl::StatusOr<CUevent> Driver::CreateEvent(CUcontext context) const {
@@ -298,11 +307,11 @@ absl::Status Driver::DestroyEvent(CUevent event) const {
 }
 
 absl::Status Driver::Record(CUevent event, StreamRef stream) const {
-  return UNFRAG_CALL_IN(stream.context, cuEventRecord, event, stream.handle);
+  return UNFRAG_CALL_ON(stream, cuEventRecord, event, stream.handle);
 }
 
 absl::StatusOr<bool> Driver::IsComplete(CUevent event) const {
-  return UNFRAG_ASK(context_, CUDA_ERROR_NOT_READY, cuEventQuery, event);
+  return UNFRAG_ASK(kCaptureMode, context_, CUDA_ERROR_NOT_READY, cuEventQuery, event);
 }
 
 absl::Status Driver::WaitOnHost(CUevent event) const {
@@ -326,4 +335,5 @@ absl::Status Driver::TieToGraph(CUgraph graph, std::shared_ptr<void> token) cons
 
 #undef UNFRAG_CALL
 #undef UNFRAG_CALL_IN
+#undef UNFRAG_CALL_ON
 #undef UNFRAG_ASK

@@ -40,8 +40,8 @@ struct CaptureInfo {
   CUgraph graph = nullptr;
 };
 
-// The library's only way to CUDA, for one device. Each call runs in the right context and in
-// relaxed capture mode (rules 43, 50), and restores both. Thread-safe.
+// The library's only way to CUDA, for one device. Each call runs in the right context and, where
+// that matters, in relaxed capture mode (rules 43, 50), and restores both. Thread-safe.
 class Driver {
  public:
   struct MemoryInfo {
@@ -107,9 +107,11 @@ class Driver {
 
   absl::Status Start();
   bool HasAttribute(int attribute) const;
+  // Whether a call could be barred by another thread's capture (rules 50 to 52).
+  enum class Gate { kNone, kCaptureMode };
   // Runs `call`. If it gives `tolerated`, the answer is false instead of an error.
   template <typename Call>
-  absl::StatusOr<bool> Ask(const char* name, CUcontext context, CUresult tolerated,
+  absl::StatusOr<bool> Ask(const char* name, Gate gate, CUcontext context, CUresult tolerated,
                            Call call) const;
 
   const Api api_;

@@ -147,10 +147,11 @@ class Arena {
   }
 
   // What is left of a span should keep as many whole chunks as it can, since only those can move,
-  // and should border on a hole if it can, since there it can be lengthened.
+  // and should border on a hole if it can, since there it can be lengthened. A long rest will be
+  // cut again, and is best cut from the front every time.
   bool BetterAtBack(const Span* span, Bytes size) const {
     const Bytes rest = span->size - size;
-    if (rest.empty() || span->after->Is(Span::State::kHole)) return false;
+    if (rest.empty() || rest > kind_.size * 2 || span->after->Is(Span::State::kHole)) return false;
     const Bytes kept_in_front = WholeChunksIn(Range::At(span->address, rest));
     const Bytes kept_behind = WholeChunksIn(Range::At(span->address + size, rest));
     return kept_in_front == kept_behind ? span->before->Is(Span::State::kHole)

@@ -98,6 +98,20 @@ void StreamTracker::SetCapturing(bool capturing) {
   capture_announced_ = capturing;
 }
 
+absl::Status StreamTracker::FenceAttached(StreamSet streams) {
+  const Guard guard(mutex_);
+  if (capture_announced_) return absl::OkStatus();
+  const Tick tick = now_++;
+  for (auto& [id, stream] : streams_) {
+    if (stream.mode != Tracked::Mode::kAttached || !streams.MayContain(id)) continue;
+    UNFRAG_ASSIGN(const bool capturing, IsCapturing(driver_, stream.ref));
+    if (capturing) continue;
+    UNFRAG_TRY(stream.fences.Record(driver_, stream.ref, stream.unfenced_from, tick));
+    stream.unfenced_from = tick + 1;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Outlook> StreamTracker::Poll(StreamId viewer) {
   const Guard guard(mutex_);
   const Tick tick = now_++;

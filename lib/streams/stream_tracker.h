@@ -56,6 +56,8 @@ class StreamTracker {
   // No lazy fence is recorded during a capture, since any stream may be drawn into it (rule 54).
   void SetCapturing(bool capturing);
 
+  // Fences those of `streams` that are attached, and asks nothing.
+  absl::Status FenceAttached(StreamSet streams);
   // Fences the attached streams and finds out what has ended.
   absl::StatusOr<Outlook> Poll(StreamId viewer);
   // What is known already, with no driver call.
