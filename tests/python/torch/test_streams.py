@@ -126,6 +126,22 @@ def test_an_external_stream_reuses_blocks_that_were_freed_elsewhere():
     assert torch.cuda.max_memory_reserved() == SIZE
 
 
+def test_a_graphs_output_is_protected_on_the_external_stream_that_captured_it():
+    stream, source, copy = external_stream(), mark(empty(SIZE), 1), empty(SIZE)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        output = source.clone()
+    graph.replay()
+    torch.cuda.synchronize()
+    del graph
+    read_slowly(output, copy, stream)
+    with torch.cuda.stream(stream):
+        del output
+    torch.cuda.empty_cache()
+    torch.cuda.synchronize()
+    assert is_marked(copy, 1)
+
+
 @pytest.mark.parametrize("peers", ["yes", "no"])
 def test_copies_between_devices_cover_new_and_remapped_memory(peers):
     need_two_devices(f"peers={peers}")

@@ -146,7 +146,10 @@ void Heap::ReturnToCore(Device& device, void* address, const Block& block) {
     if (!stream_exists) return Check(unfrag_free_sync(Core(device.index), address));
   }
   if (!stream_exists) return device.streams.Park(address, block.stream);
-  Check(unfrag_free(Core(device.index), address));
+  // The core forgets an external stream after a capture on it, so that kind is named again.
+  unfrag_allocator* core = Core(device.index);
+  Check(block.external_stream ? unfrag_free_on(core, address, block.stream)
+                              : unfrag_free(core, address));
 }
 
 void Heap::RecordUse(void* address, CUDAStream stream) {

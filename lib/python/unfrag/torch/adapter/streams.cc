@@ -37,7 +37,7 @@ void Streams::FreeParked(cudaStream_t stream) {
   const auto found = parked_.find(stream);
   if (found == parked_.end()) return;
   for (std::vector<void*>& blocks = found->second; !blocks.empty(); blocks.pop_back()) {
-    Check(unfrag_free(Core(device_), blocks.back()));
+    Check(unfrag_free_on(Core(device_), blocks.back(), stream));
   }
   parked_.erase(found);
 }
