@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <thread>
@@ -62,6 +64,26 @@ TEST(SharedAllocators, RacingThreadsGetOneAllocatorThatCannotBeDestroyed) {
     EXPECT_EQ(unfrag_shared_find(1), nullptr);
     unfrag_destroy(found[0]);
     EXPECT_EQ(unfrag_audit(found[0]), UNFRAG_OK);
+  });
+}
+
+TEST(SharedAllocators, AChildForkedDuringCreationDoesNotHang) {
+  InNewProcess([] {
+    static int child_status = -1;
+    // The first driver call is made with the registry locked.
+    const auto fork_once = [](const char* /*function*/, void* /*user*/) {
+      unfrag_sim_set_hook(nullptr, nullptr);
+      const pid_t child = fork();
+      if (child == 0) {
+        alarm(60);
+        std::_Exit(unfrag_shared_configure(nullptr));
+      }
+      waitpid(child, &child_status, 0);
+    };
+    unfrag_sim_set_hook(fork_once, nullptr);
+    unfrag_allocator* allocator = nullptr;
+    EXPECT_EQ(unfrag_shared_get(0, &allocator), UNFRAG_OK);
+    EXPECT_EQ(child_status, 0);
   });
 }
 
