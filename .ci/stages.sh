@@ -132,10 +132,16 @@ make_bundle() {
   UNFRAG_WHEEL=$(wheel)
   UNFRAG_WHEEL=$UNFRAG_WHEEL perf/bundle/make build "$1"
 }
+needs_bundle() { needs_torch_oldest; }
 stage_bundle() {
+  local python
+  python=$(torch_python 2.11)
   make_bundle "$scratch/bundle"
-  mv "$scratch/bundle" "$scratch/moved bundle"
-  "$scratch/moved bundle/run" --device sim --output build/logs/bundle-results.txt
+  mv "$scratch/bundle" "$scratch/moved"
+  # One PyTorch test shows that the bundle can run them; other stages run them all.
+  PATH=${python%/*}:$PATH PYTEST_ADDOPTS="-k test_levels_peaks_and_resets" \
+    "$scratch/moved/run" --device sim --output build/logs/bundle-results.txt
+  ! grep '^Skipped' build/logs/bundle-results.txt
 }
 
 # --- Lint ---
