@@ -110,9 +110,9 @@ std::vector<SpeedCase> ListSpeedCases(const Bench& bench) {
   const auto mixed = [] { return std::vector{MakeMixedChurn()}; };
   std::vector<SpeedCase> cases = {
       // By default PyTorch cuts the first two from a segment. The third is a whole one.
-      {"fixed/4KiB", fixed(4 * kKiB)},
-      {"fixed/4MiB", fixed(4 * kMiB)},
-      {"fixed/64MiB", fixed(64 * kMiB)},
+      {"fixed/4KiB", fixed(4 * kKiB), kGiB},
+      {"fixed/4MiB", fixed(4 * kMiB), kGiB},
+      {"fixed/64MiB", fixed(64 * kMiB), kGiB},
       {"mixed", mixed},
       {"two_threads",
        [] {

@@ -98,8 +98,7 @@ def sections(traces: list[Trace]) -> dict[str, str]:
     ]
     return {
         "held": _by_trace(_HELD, traces),
-        # On one stream, queued work holds nothing back.
-        "held_ahead": _by_trace(_HELD_AHEAD, [trace for trace in traces if trace.streams > 1]),
+        "held_ahead": _by_trace(_HELD_AHEAD, traces),
         "spare": _by_trace(_SPARE, traces),
         "costs": table(["Trace", *(cost.title for cost in _COSTS)], costs),
     }
@@ -136,7 +135,6 @@ def losses(traces: list[Trace]) -> list[str]:
                 for trace in traces
                 if measure.value(trace, peer) < measure.value(trace, "unfrag")
                 and measure.cell(trace, peer) != measure.cell(trace, "unfrag")
-                and (measure is not _HELD_AHEAD or trace.streams > 1)
             ]
             if lost:
                 found.append(bullet(f"{measure.title}, to {NAMES[peer]}: {', '.join(lost)}."))

@@ -31,7 +31,8 @@ def describe_setting(context: dict[str, Any], versions: dict[str, str]) -> str:
     return paragraph(
         f"PyTorch {versions['expandable']} and RMM {versions['rmm']}, on a {context['device']}. "
         f"The host has {context['num_cpus']} cores ({model[1] if model else platform.machine()}, "
-        f"{context['mhz_per_cpu'] / 1000:.1f} GHz); the compiler is {context['compiler']}."
+        f"{context['mhz_per_cpu'] / 1000:.1f} GHz), and its load average was "
+        f"{context['load_avg'][0]:.1f} at the start. The compiler is {context['compiler']}."
     )
 
 

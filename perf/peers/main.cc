@@ -27,6 +27,9 @@ absl::StatusOr<bool> ComparePeers(const PeerFlags& flags) {
   std::vector<Recording> recordings;
   for (const TraceFile& file : files) {
     UNFRAG_PERF_ASSIGN(recordings.emplace_back(), ReadRecording(file.path));
+    if (recordings.back().trace.peak_live_bytes == 0) {
+      return absl::InvalidArgumentError(file.path + ": allocates nothing");
+    }
     for (const std::string& warning : recordings.back().warnings) std::cerr << warning << "\n";
   }
 

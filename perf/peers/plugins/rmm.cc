@@ -7,7 +7,6 @@
 #include <cuda_runtime_api.h>
 
 #include <cstring>
-#include <rmm/error.hpp>
 #include <rmm/logger.hpp>
 #include <rmm/mr/pool_memory_resource.hpp>
 #include <rmm/version_config.hpp>
