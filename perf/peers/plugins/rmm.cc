@@ -7,6 +7,17 @@
 #include <cuda_runtime_api.h>
 
 #include <cstring>
+#include <rmm/detail/export.hpp>
+
+// Clang 14 cannot parse the attribute that RMM puts before its namespace's name.
+#if defined(__clang__) && __clang_major__ < 15
+#undef RMM_NAMESPACE_BEGIN
+#define RMM_NAMESPACE_BEGIN \
+  namespace rmm {           \
+  inline namespace RMM_ABI_NAMESPACE {
+#endif
+
+#include <rmm/error.hpp>
 #include <rmm/logger.hpp>
 #include <rmm/mr/pool_memory_resource.hpp>
 #include <rmm/version_config.hpp>
