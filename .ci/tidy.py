@@ -37,7 +37,7 @@ def check(unit: Path, flags: list[str]) -> bool:
     # The sanitizer stages hold the compiler's own warnings to account.
     command = ["clang-tidy-14", "--quiet", "--extra-arg=-w", str(unit), *flags]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    findings = result.stdout if result.returncode != 0 else ""
+    findings = f"{result.stdout}Status {result.returncode}:" if result.returncode != 0 else ""
     print(f"{findings}{time.monotonic() - start:4.0f} s {unit}", flush=True)
     return result.returncode == 0
 
