@@ -18,6 +18,7 @@ class Policy {
     uint64_t physical_bytes = 0;
     uint64_t budget_bytes = kUnlimited;
     uint64_t pending_bytes = 0;  // Freed, but out of the request's reach without a wait.
+    uint64_t churn_bytes = 0;    // Remaps that took driver calls, since the last trim.
   };
 
   // Three marks on the physical footprint.

@@ -135,9 +135,9 @@ struct Event {
 };
 
 // JSON objects whose keys are the field names above. A snapshot also has "format" and "version".
-std::string ToJson(const Stats& stats);
-std::string ToJson(const Usage& usage);
-std::string ToJson(const Snapshot& snapshot);
+std::string ToJson(const Stats& value);
+std::string ToJson(const Usage& value);
+std::string ToJson(const Snapshot& value);
 std::string ToJson(const std::vector<Block>& blocks);
 std::string ToJson(const std::vector<Event>& events);
 

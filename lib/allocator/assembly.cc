@@ -132,6 +132,8 @@ absl::Status Assembly::Complete(Move& move) {
   }
   block_ = move.Commit();
   NoteFills(move);
+  engine_.slow.AssumeHeld();
+  engine_.churn += move.churn();
   return status;
 }
 

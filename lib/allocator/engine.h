@@ -64,6 +64,9 @@ struct Engine {
   Bytes budget ABSL_GUARDED_BY(slow);
   // Whether a stream has had to wait because nothing more could be held, since the last trim.
   bool crowded ABSL_GUARDED_BY(slow) = false;
+  // Bytes of moves that took driver calls: since the last trim, and as of the last homecoming.
+  Bytes churn ABSL_GUARDED_BY(slow);
+  Bytes churn_at_homecoming ABSL_GUARDED_BY(slow);
   std::vector<Capture> captures ABSL_GUARDED_BY(slow);
   std::vector<Lease> leases ABSL_GUARDED_BY(slow);
   // Things to destroy once the host has waited for the whole device.

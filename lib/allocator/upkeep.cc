@@ -7,6 +7,7 @@
 #include "lib/allocator/census.h"
 #include "lib/allocator/release.h"
 #include "lib/base/status.h"
+#include "lib/compaction/homecoming.h"
 
 namespace unfrag::internal {
 namespace {
@@ -56,6 +57,20 @@ void Settle(Engine& engine, const Outlook& outlook, StreamId viewer, Settling se
     for (Arena* arena : pool->arenas()) {
       arena->RevisePending([&](const Span& span) { return revised(span.pending, may_settle); });
     }
+  }
+}
+
+// Holes multiply when chunks are scavenged around pending memory at the limit. Any other layout,
+// and one that no longer costs driver calls, is better left alone.
+void CloseHoles(Engine& engine) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
+  if (!engine.crowded || std::exchange(engine.churn_at_homecoming, engine.churn) == engine.churn)
+    return;
+  const Guard hot(engine.hot);
+  for (const auto& [from, to] :
+       SendChunksHome(engine.books.default_pool().large, engine.chunks.table())) {
+    engine.books.counters.remapped_bytes += to.size().count();
+    engine.books.Note(Event::Kind::kVacate, from);
+    engine.books.Note(Event::Kind::kRemap, to);
   }
 }
 
@@ -112,7 +127,8 @@ Policy::Decision Decide(Engine& engine, uint64_t request_bytes, Bytes pending) {
   Policy::Figures figures = {.request_bytes = request_bytes,
                              .physical_bytes = engine.chunks.physical().count(),
                              .budget_bytes = engine.budget.count(),
-                             .pending_bytes = pending.count()};
+                             .pending_bytes = pending.count(),
+                             .churn_bytes = engine.churn.count()};
   {
     const Guard hot(engine.hot);
     figures.live_bytes = engine.books.counters.live_bytes;
@@ -143,12 +159,14 @@ absl::Status Trim(Engine& engine, Bytes keep) {
     engine.books.peak_live_since_trim = engine.books.counters.live_bytes;
   }
   engine.crowded = false;
+  engine.churn = engine.churn_at_homecoming = Bytes();
   UNFRAG_TRY(RetireAliases(engine, outlook.done, 0));
   return ReleaseRegions(engine, outlook.done);
 }
 
 void DoChores(Engine& engine, Chores chores) {
   if (chores.tidy && engine.slow.TryLock()) {
+    CloseHoles(engine);
     FenceAndShrink(engine).IgnoreError();
     engine.slow.Unlock();
   } else if (!chores.fence.empty()) {

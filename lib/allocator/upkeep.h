@@ -32,8 +32,8 @@ Policy::Decision Decide(Engine& engine, uint64_t request_bytes = 0, Bytes pendin
 // Gives back all it can beyond `keep`, waiting on the host if that frees more.
 absl::Status Trim(Engine& engine, Bytes keep) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
 
-// Runs now and then after a free: fences streams, and shrinks if the policy says so. Never waits
-// for another thread's miss, and leaves any failure for the next miss to meet.
+// Runs now and then after a free: fences streams, closes holes, and shrinks if the policy says so.
+// Never waits for another thread's miss, and leaves any failure for the next miss to meet.
 void DoChores(Engine& engine, Chores chores) ABSL_LOCKS_EXCLUDED(engine.slow, engine.hot);
 
 }  // namespace unfrag::internal

@@ -79,7 +79,7 @@ absl::Status ApplySetting(absl::string_view item, Options& options) {
   const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(parts.front()));
   for (const Setting& setting : kSettings) {
     if (name != setting.name) continue;
-    const absl::Status status =
+    absl::Status status =
         parts.size() == 2 ? setting.set(std::string(absl::StripAsciiWhitespace(parts[1])), options)
                           : absl::InvalidArgumentError("it needs = and a value");
     if (status.ok()) return status;

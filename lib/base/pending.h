@@ -46,6 +46,7 @@ class StreamSet {
     bits_ |= other.bits_;
     return *this;
   }
+  // NOLINTNEXTLINE(modernize-use-nullptr): a false alarm.
   friend constexpr auto operator<=>(StreamSet, StreamSet) = default;
 
  private:
@@ -58,6 +59,7 @@ struct Pending {
   constexpr bool UsableBy(StreamId stream) const {
     return settled() || (owner_ready && owner == stream);
   }
+  // NOLINTNEXTLINE(modernize-use-nullptr): a false alarm.
   friend constexpr auto operator<=>(const Pending&, const Pending&) = default;
 
   Tick tick = 0;

@@ -30,6 +30,7 @@ class Bytes {
   friend constexpr Bytes operator*(Bytes a, uint64_t times) { return Bytes(a.count_ * times); }
   friend constexpr Bytes operator/(Bytes a, uint64_t parts) { return Bytes(a.count_ / parts); }
   friend constexpr uint64_t operator/(Bytes a, Bytes b) { return a.count_ / b.count_; }
+  // NOLINTNEXTLINE(modernize-use-nullptr): a false alarm.
   friend constexpr auto operator<=>(Bytes, Bytes) = default;
 
  private:
@@ -63,6 +64,7 @@ class Address {
   friend constexpr Address operator+(Address a, Bytes b) { return Address(a.value_ + b.count()); }
   friend constexpr Address operator-(Address a, Bytes b) { return Address(a.value_ - b.count()); }
   friend constexpr Bytes operator-(Address a, Address b) { return Bytes(a.value_ - b.value_); }
+  // NOLINTNEXTLINE(modernize-use-nullptr): a false alarm.
   friend constexpr auto operator<=>(Address, Address) = default;
 
   template <typename Hash>

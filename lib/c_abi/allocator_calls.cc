@@ -18,7 +18,9 @@ class CallbackPolicy final : public Policy {
                                          .live_bytes = figures.live_bytes,
                                          .peak_live_bytes = figures.peak_live_bytes,
                                          .physical_bytes = figures.physical_bytes,
-                                         .budget_bytes = figures.budget_bytes};
+                                         .budget_bytes = figures.budget_bytes,
+                                         .pending_bytes = figures.pending_bytes,
+                                         .churn_bytes = figures.churn_bytes};
     unfrag_policy_decision marks = {sizeof(marks), kUnlimited, kUnlimited, kUnlimited};
     callback_.decide(callback_.context, &shown, &marks);
     return {.remap_above_bytes = marks.remap_above_bytes,

@@ -34,7 +34,9 @@ void ChunkTable::AddAlias(Address address, Chunk* chunk) {
 
 void ChunkTable::RemoveAlias(Address address) {
   const auto alias = aliases_.find(address);
-  auto& addresses = alias->second.chunk->aliases;
+  Chunk& chunk = *alias->second.chunk;
+  if (chunk.origin == address) chunk.origin = chunk.home;
+  auto& addresses = chunk.aliases;
   addresses.erase(std::find(addresses.begin(), addresses.end(), address));
   aliases_.erase(alias);
   counters_.Update([](Stats& stats) { --stats.stale_mappings; });
@@ -42,7 +44,9 @@ void ChunkTable::RemoveAlias(Address address) {
 
 Pending ChunkTable::MoveIn(Address alias) {
   Chunk* chunk = aliases_.at(alias).chunk;
+  const Address origin = chunk->origin.value_or(alias);
   RemoveAlias(alias);
+  chunk->origin = origin;
   spares_.erase(chunk->serial);
   chunk->home = alias;
   homes_[alias] = chunk;

@@ -5,7 +5,7 @@
 namespace unfrag::internal {
 
 Donors::Donors(const std::vector<Arena*>& arenas, const ChunkTable& table, ChunkKind kind,
-               StreamId taker)
+               std::optional<StreamId> taker)
     : kind_(kind), taker_(taker) {
   for (const auto& [serial, chunk] : table.spares()) {
     if (Offers(*chunk)) spares_.push_back(chunk);
@@ -15,7 +15,7 @@ Donors::Donors(const std::vector<Arena*>& arenas, const ChunkTable& table, Chunk
     if (!kind.Accepts(arena->kind())) continue;
     arena->ForEachFree(kind.size, [&](Span* span) {
       const Range chunks = span->range().Inner(kind.size);
-      if (chunks.empty() || !span->pending.UsableBy(taker)) return;
+      if (chunks.empty() || !MayTake(span->pending)) return;
       extents_.push_back({arena, span, chunks});
       total_ += chunks.size();
     });
@@ -36,7 +36,7 @@ Bytes Donors::TotalWithin(Range block) const {
 
 bool Donors::Offers(const Chunk& chunk) const {
   if (chunk.home) return ExtentAt(*chunk.home) != nullptr;
-  return kind_.Accepts(chunk.kind) && chunk.pending.UsableBy(taker_);
+  return kind_.Accepts(chunk.kind) && MayTake(chunk.pending);
 }
 
 const Extent* Donors::ExtentAt(Address address) const {

@@ -20,9 +20,9 @@ struct Extent {
 // spans of a chunk or more, however many blocks are live.
 class Donors {
  public:
-  // With StreamId::kNone, only chunks whose work has ended.
+  // With StreamId::kNone, only chunks whose work has ended. With no taker at all, any.
   Donors(const std::vector<Arena*>& arenas, const ChunkTable& table, ChunkKind kind,
-         StreamId taker);
+         std::optional<StreamId> taker);
 
   const std::vector<Chunk*>& spares() const { return spares_; }
   const std::vector<Extent>& extents() const { return extents_; }  // By address.
@@ -34,10 +34,11 @@ class Donors {
   const Extent* ExtentAt(Address address) const;
 
  private:
+  bool MayTake(const Pending& pending) const { return !taker_ || pending.UsableBy(*taker_); }
   std::vector<Extent>::const_iterator FirstEndingAfter(Address address) const;
 
   ChunkKind kind_;
-  StreamId taker_;
+  std::optional<StreamId> taker_;
   std::vector<Chunk*> spares_;
   std::vector<Extent> extents_;
   Bytes total_;

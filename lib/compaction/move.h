@@ -22,6 +22,9 @@ class Move {
   Bytes wanted_growth() const;
   Bytes achieved_growth() const { return arena_.chunk_size() * created_.size(); }
 
+  // Old chunks that needed new mappings.
+  Bytes churn() const { return arena_.chunk_size() * (mapped_.size() - created_.size()); }
+
   // Sets the block's addresses aside and makes the donors spare.
   void Claim();
   // Gives every slot an accessible alias. A failure undoes the driver calls; what cannot be undone

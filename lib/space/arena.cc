@@ -125,6 +125,12 @@ Span* Arena::MakeLive(Span* first, Range range, Range block, const Pending& head
   return span;
 }
 
+void Arena::MakeFree(Span* slot, const Pending& pending) {
+  backed_ += slot->size;
+  slot->pending = pending;
+  FileFree(slot);
+}
+
 void Arena::RevisePending(absl::FunctionRef<Pending(const Span&)> revise) {
   // Merging destroys spans, so every revised one is set aside before any is filed again.
   std::vector<std::pair<Span*, Pending>> revised;

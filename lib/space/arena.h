@@ -95,11 +95,14 @@ class Arena {
   // Sets aside the free spans and holes in `range`, looking for it from `hint` upwards, and returns
   // the first. Spans are only split here, so other hints stay good.
   Span* Claim(Span* hint, Range range);
-  // The three ends of a claim: undone, turned into a hole, or turned into the live `block`. Mapping
+  // The ends of a claim: undone, turned into a hole, or turned into the live `block`. Mapping
   // whole slots may leave free bytes at either side of the block, with their chunks' pending work.
   void Unclaim(Span* first, Range range);
   void MakeHole(Span* first, Range range);
   Span* MakeLive(Span* first, Range range, Range block, const Pending& head, const Pending& tail);
+
+  // Or, for one claimed slot that has been given a chunk, turned into free memory.
+  void MakeFree(Span* slot, const Pending& pending);
 
   // Joins or parts live spans.
   void Fuse(Span* span) { Absorb(span, span->after); }

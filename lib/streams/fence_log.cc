@@ -26,9 +26,10 @@ absl::Status FenceLog::Record(const Driver& driver, StreamRef stream, Tick first
 }
 
 absl::Status FenceLog::Poll(const Driver& driver) {
-  // Events complete in order, so bisect, starting with the likely case that all have.
+  // Events complete in order, so bisect, after the likely cases that all or none have.
   size_t complete = 0;
-  for (size_t end = fences_.size(), probe = end - 1; complete < end; probe = (complete + end) / 2) {
+  for (size_t end = fences_.size(), probe = end - 1; complete < end;
+       probe = complete == 0 ? 0 : (complete + end) / 2) {
     UNFRAG_ASSIGN(const bool done, driver.IsComplete(fences_[probe].event));
     done ? complete = probe + 1 : end = probe;
   }
