@@ -12,6 +12,17 @@ function(unfrag_add_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
+# Runs a test program again as the bundle would on a GPU: with no controls, and work that ends by
+# itself. Sanitizers would see nothing new in that.
+function(unfrag_also_test_as_on_a_gpu name)
+  if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+    return()
+  endif()
+  add_test(NAME ${name}_as_on_a_gpu COMMAND ${name} --gtest_brief=1)
+  set_property(TEST ${name}_as_on_a_gpu PROPERTY ENVIRONMENT UNFRAG_TEST_DEVICE=0
+               UNFRAG_DRIVER=$<TARGET_FILE:unfrag_sim> UNFRAG_SIM=lag=none,devices=2,capacity=24GiB)
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list_file IN LISTS folders)
   cmake_path(GET list_file PARENT_PATH folder)

@@ -14,6 +14,10 @@ check doctor 60 bin/unfrag doctor --device "$device"
 built bin/gpu_test
 check kernel 60 bin/gpu_test --gtest_brief=1 --gtest_filter='Kernel.*'
 
+built bin/allocator_test bin/buffers_test
+check allocator 90 bin/allocator_test --gtest_brief=1
+check buffers 60 bin/buffers_test --gtest_brief=1
+
 check stress 90 bin/unfrag stress --device "$device" --steps 10
 
 source_file perf/traces/llama-serve-overlap.csv.gz

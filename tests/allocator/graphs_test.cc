@@ -95,7 +95,7 @@ TEST_F(GraphsTest, AGraphKeepsItsAddressesAndPagesThroughRemapsAndTrims) {
   Must(allocator().Trim());
   Checkerboard(8, 32 * kMiB);
   Keep(128 * kMiB);
-  EXPECT_ERROR(allocator().Allocate(64 * kMiB), kResourceExhausted, "destroy graphs");
+  EXPECT_ERROR(allocator().Allocate(64 * kMiB), kResourceExhausted, "64.00 MiB  free, pinned");
   Must(allocator().Trim());
   graph->Launch(NewRawStream());
   EXPECT_EQ(WordAt(scratch_), 0x5A5A5A5AU);

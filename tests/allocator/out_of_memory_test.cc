@@ -101,6 +101,15 @@ TEST_F(OutOfMemoryTest, TheAdviceFollowsTheCause) {
   }
 }
 
+TEST_F(OutOfMemoryTest, APinnedPoolThatHoldsTheMemoryIsBlamed) {
+  Sim();  // On a GPU the budget would be to blame.
+  Start(kGiB);
+  const PoolId pool = Must(allocator().CreatePool());
+  Must(allocator().PinPool(pool, Pin::kAddresses));
+  Drop(Keep(768 * kMiB, nullptr, {.pool = pool}));
+  EXPECT_TRUE(Mentions(Refusal(512 * kMiB), "to help: destroy graphs and release pools"));
+}
+
 TEST_F(OutOfMemoryTest, TheNextRequestThatFitsSucceeds) {
   Start(2 * kGiB, "budget=1GiB");
   Keep(256 * kMiB);

@@ -55,7 +55,7 @@ TEST_F(PoolsTest, APinnedPoolKeepsItsFreeMemoryUntilTheLastUnpin) {
   for (const Pin pin : {Pin::kAddresses, Pin::kAddresses, Pin::kRegistration}) {
     Must(allocator().Trim());
     EXPECT_EQ(usage().pinned_bytes, 192 * kMiB);
-    EXPECT_ERROR(allocator().Allocate(128 * kMiB), kResourceExhausted, "release pools");
+    EXPECT_ERROR(allocator().Allocate(128 * kMiB), kResourceExhausted, "192.00 MiB  free, pinned");
     Must(allocator().UnpinPool(pool, pin));
   }
   EXPECT_ERROR(allocator().UnpinPool(pool, Pin::kAddresses), kFailedPrecondition, "not pinned");

@@ -221,14 +221,14 @@ TEST_P(AnyStreamTest, ATrimWaitsForTheWorkUnderWhatItUnmaps) {
 }
 
 TEST_P(AnyStreamTest, AnOldMappingOutlivesTheWorkThatUsesIt) {
-  Start(256 * kMiB);
+  Start(kGiB, "budget=256MiB");
   Stream stream = NewStream();
   Checkerboard(8, 32 * kMiB, stream);
   Keep(128 * kMiB, stream);
   Must(allocator().Trim());
-  Must(allocator().SetBudget(kUnlimited));
-  Must(Sim().Configure("capacity=512MiB"));
-  for (int i = 0; i < 8; ++i) Keep(32 * kMiB, stream);
+  Must(allocator().SetBudget(384 * kMiB));
+  for (int i = 0; i < 4; ++i) Keep(32 * kMiB, stream);  // The vacated addresses would fit these.
+  EXPECT_EQ(Count("unmap") + Count("host_waits"), 0U);
 }
 
 TEST_P(AnyStreamTest, EventsStayFewHoweverFarAStreamLags) {

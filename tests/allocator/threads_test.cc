@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <deque>
 #include <future>
 #include <mutex>
 #include <random>
@@ -37,6 +38,7 @@ class Worker {
     constexpr std::array kRareActions = {
         &Worker::ResizeBuffer,  &Worker::SleepAndWake,    &Worker::Share,   &Worker::CaptureAGraph,
         &Worker::UseANewStream, &Worker::ChangeFootprint, &Worker::Inspect, &Worker::Wait};
+    Must(TestGpu().MakeCurrent());
     for (int step = 0; step < steps; ++step) {
       if (Chance(8)) (this->*kRareActions[random_() % kRareActions.size()])();
       blocks_.size() < 1 + random_() % 16 ? AllocateOne() : FreeOne();
@@ -106,6 +108,7 @@ class Worker {
 
   void ResizeBuffer() {
     if (buffer_->size() != 0) patterns_.Read(buffer_->data(), streams_[0]);
+    if (Chance(4)) buffer_ = Must(GrowableBuffer::Create(allocator_, kGiB));
     Granted(buffer_->Resize(Chance(4) ? 0 : AnySize(), streams_[0]));
     patterns_.Write(buffer_->data(), buffer_->size(), streams_[0]);
   }
@@ -176,7 +179,6 @@ class Worker {
 
   void Wait() {
     for (Stream stream : streams_) Must(TestGpu().Synchronize(stream));
-    Must(TestGpu().Synchronize(nullptr));
     patterns_.Compare();
   }
 
@@ -195,15 +197,18 @@ TEST_F(ThreadsTest, EightThreadsMakeEveryCallAtOnce) {
   for (const char* options : {"", "reuse=declared_streams,release_threshold=256MiB"}) {
     Start(kStressCapacity, options);
     Commons commons = {.allocator = allocator(), .orphans = std::vector<void*>(4)};
-    std::vector<std::future<void>> threads;
-    for (unsigned seed = 0; seed < 8; ++seed) {
-      const auto work = [&, seed](Stream attached, Stream raw) {
-        Must(TestGpu().MakeCurrent());
-        Worker(commons, seed, attached, raw).Run(600);
-      };
-      threads.push_back(std::async(std::launch::async, work, NewAttachedStream(), NewRawStream()));
+    {
+      std::deque<Worker> workers;
+      for (unsigned seed = 0; seed < 8; ++seed) {
+        workers.emplace_back(commons, seed, NewAttachedStream(), NewRawStream());
+      }
+      std::vector<std::future<void>> threads;
+      threads.reserve(workers.size());
+      for (Worker& worker : workers) {
+        threads.push_back(std::async(std::launch::async, &Worker::Run, &worker, 600));
+      }
+      for (std::future<void>& thread : threads) thread.get();
     }
-    for (std::future<void>& thread : threads) thread.get();
 
     for (void* orphan : commons.orphans) Must(allocator().Free(orphan));
     EXPECT_GT(stats().remapped_bytes, 0U);

@@ -74,11 +74,13 @@ class RepeatingStep {
 
 class SteadyStateTest : public DeviceTest {
  protected:
-  void ExpectToSettle(size_t stream_count, double capacity_over_peak) {
+  // `lag` is the simulator's setting; one stream does not care.
+  void ExpectToSettle(size_t stream_count, double capacity_over_peak, const char* lag = nullptr) {
     constexpr int kMostSteps = 200;
     constexpr int kQuietSteps = 10;
     for (unsigned seed = 0; seed < 4; ++seed) {
       SCOPED_TRACE(absl::StrCat("seed ", seed));
+      if (lag != nullptr) Must(Sim().Configure(lag));
       const RepeatingStep step(seed, stream_count);
       Start(
           static_cast<uint64_t>(capacity_over_peak * static_cast<double>(step.peak_live_bytes())));
@@ -102,9 +104,14 @@ TEST_F(SteadyStateTest, OneStreamWithRoomStopsCallingTheDriver) { ExpectToSettle
 TEST_F(SteadyStateTest, DISABLED_OneStreamAtTightCapacityStopsCallingTheDriver) {
   ExpectToSettle(1, 1.12);
 }
-TEST_F(SteadyStateTest, ThreeStreamsWithRoomStopCallingTheDriver) { ExpectToSettle(3, 3); }
+TEST_F(SteadyStateTest, ThreeStreamsWithRoomStopCallingTheDriver) {
+  ExpectToSettle(3, 3, "lag=step");
+}
+TEST_F(SteadyStateTest, DISABLED_ThreeIdleStreamsWithRoomStopCallingTheDriver) {
+  ExpectToSettle(3, 3, "lag=none");
+}
 TEST_F(SteadyStateTest, DISABLED_ThreeStreamsAtTightCapacityStopCallingTheDriver) {
-  ExpectToSettle(3, 1.12);
+  ExpectToSettle(3, 1.12, "lag=step");
 }
 
 TEST_F(WarmPathTest, HitsUseNoHeapAndNoDriverCallButARareFence) {

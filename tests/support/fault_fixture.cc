@@ -11,6 +11,7 @@ void PrintTo(Fault fault, std::ostream* out) {
 }
 
 void FaultTest::Sweep(const std::function<void()>& workload) {
+  Sim();
   for (int nth = 1; calls_until_fault_ <= 0 && !HasFailure(); ++nth) {
     SCOPED_TRACE(absl::StrCat("with the fault at driver call ", nth));
     calls_until_fault_ = nth;

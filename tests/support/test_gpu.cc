@@ -3,12 +3,20 @@
 #include <cstdlib>
 
 namespace unfrag::test {
+namespace {
+
+absl::StatusOr<std::unique_ptr<perf::Gpu>> OpenTestGpu() {
+  const char* device = std::getenv("UNFRAG_TEST_DEVICE");
+  if (device == nullptr || *device == '\0') return perf::Gpu::Open("sim");
+  const char* driver = std::getenv("UNFRAG_DRIVER");
+  if (driver == nullptr || *driver == '\0') return perf::Gpu::Open(device);
+  return perf::Gpu::OpenDriver(driver, std::atoi(device), perf::Gpu::Controls::kIgnore);
+}
+
+}  // namespace
 
 perf::Gpu& TestGpu() {
-  static perf::Gpu* const gpu = [] {
-    const char* device = std::getenv("UNFRAG_TEST_DEVICE");
-    return Must(perf::Gpu::Open(device != nullptr && *device != '\0' ? device : "sim")).release();
-  }();
+  static perf::Gpu* const gpu = Must(OpenTestGpu()).release();
   return *gpu;
 }
 

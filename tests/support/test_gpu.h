@@ -18,7 +18,8 @@
 
 namespace unfrag::test {
 
-// The simulator, or the GPU that UNFRAG_TEST_DEVICE numbers. Opened on first use, for good.
+// The simulator, or the GPU that UNFRAG_TEST_DEVICE numbers. Opened on first use, for good. With
+// UNFRAG_DRIVER too, that library counts as a GPU even if it is the simulator.
 perf::Gpu& TestGpu();
 // Skips the test on a GPU.
 const perf::Simulator& Sim();
