@@ -61,9 +61,15 @@ absl::Status AnnounceCaptureEnd(Engine& engine, Stream stream) {
   Pool* pool = capture->pool;
   engine.captures.erase(capture);
   engine.streams.SetCapturing(!engine.captures.empty());
-  const Guard hot(engine.hot);
-  engine.books.capturing = !engine.captures.empty();
-  --pool->captures;
+  {
+    const Guard hot(engine.hot);
+    engine.books.capturing = !engine.captures.empty();
+    --pool->captures;
+  }
+  // An import that ended during the capture still holds its exporter's memory. Trim tries again.
+  if (engine.captures.empty() && !engine.after_device_wait.empty()) {
+    WaitForDevice(engine).IgnoreError();
+  }
   return absl::OkStatus();
 }
 

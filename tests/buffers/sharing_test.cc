@@ -146,6 +146,19 @@ TEST_F(SharingTest, AnImportOutlivesWorkCapturesAndItsAllocator) {
   patterns().Verify();
 }
 
+TEST_F(SharingTest, AnImportDestroyedDuringACaptureEndsWithTheCapture) {
+  Start(kGiB);
+  const SocketPair sockets;
+  Stream stream = NewAttachedStream();
+  Send(Keep(kMiB), sockets.ours.get());
+  auto imported = Must(ImportedBlock::Import(allocator(), sockets.theirs.get()));
+  BeginCapture(stream, Must(allocator().CreatePool()));
+  imported.reset();
+  EndCapture(stream);
+  usage();  // Looks for exports that have ended.
+  EXPECT_EQ(stats().exported_bytes, 0U);
+}
+
 TEST_F(SharingTest, AnExportThatCannotBeSentHoldsNothing) {
   Start(kGiB);
   void* block = Keep(20 * kMiB);
