@@ -212,7 +212,7 @@ TEST_F(ThreadsTest, EightThreadsMakeEveryCallAtOnce) {
 
     for (void* orphan : commons.orphans) Must(allocator().Free(orphan));
     EXPECT_GT(stats().remapped_bytes, 0U);
-    EXPECT_EQ(stats().live_blocks, 0U);
+    EXPECT_EQ(usage().live_bytes, 0U);
     Finish();
     Must(allocator().SetBudget(kStressCapacity));
     Keep(kStressCapacity);
