@@ -60,7 +60,7 @@ typedef struct unfrag_policy_figures {
   uint64_t peak_live_bytes;
   uint64_t physical_bytes;
   uint64_t budget_bytes;
-  uint64_t pending_bytes;
+  uint64_t blocked_bytes;
   uint64_t churn_bytes;
 } unfrag_policy_figures;
 

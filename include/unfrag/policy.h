@@ -17,7 +17,7 @@ class Policy {
     uint64_t peak_live_bytes = 0;  // Since the last trim, counting the request.
     uint64_t physical_bytes = 0;
     uint64_t budget_bytes = kUnlimited;
-    uint64_t pending_bytes = 0;  // Freed, but out of the request's reach without a wait.
+    uint64_t blocked_bytes = 0;  // Freed after use on several streams, and usable by none yet.
     uint64_t churn_bytes = 0;    // Remaps that took driver calls, since the last trim.
   };
 

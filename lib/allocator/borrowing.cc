@@ -74,11 +74,11 @@ absl::Status Borrower::BorrowRange(Range range) {
   return absl::OkStatus();
 }
 
-Bytes Borrower::OutOfReach() const {
+Bytes Borrower::BlockedBytes() const {
   Bytes total;
   const Guard hot(engine_.hot);
   request_.arena->ForEachPending(Bytes(), [&](const Span* span) {
-    if (!span->pending.UsableBy(request_.stream)) total += span->size;
+    if (!span->pending.owner_ready) total += span->size;
   });
   return total;
 }

@@ -24,8 +24,8 @@ class Borrower {
   absl::StatusOr<bool> BorrowOldest();
   absl::Status BorrowRange(Range range);
 
-  // The free bytes in the request's arena that its stream may not use yet.
-  Bytes OutOfReach() const;
+  // The free bytes in the request's arena that no stream may use yet.
+  Bytes BlockedBytes() const;
   bool waited() const { return waited_; }
 
  private:

@@ -64,7 +64,7 @@ class Miss {
   absl::StatusOr<bool> GrowOrRemap() {
     engine_.slow.AssumeHeld();
     if (!request_.prefer_growth)
-      decision_ = Decide(engine_, request_.bytes, borrower_.OutOfReach());
+      decision_ = Decide(engine_, request_.bytes, borrower_.BlockedBytes());
     UNFRAG_ASSIGN(const bool served, AssembleAsPreferred());
     hopeless_ = !served && CannotFit();
     return served;

@@ -123,11 +123,11 @@ absl::Status WaitForDevice(Engine& engine) {
   return engine.streams.WaitOnHost().status();  // For streams of other devices.
 }
 
-Policy::Decision Decide(Engine& engine, uint64_t request_bytes, Bytes pending) {
+Policy::Decision Decide(Engine& engine, uint64_t request_bytes, Bytes blocked) {
   Policy::Figures figures = {.request_bytes = request_bytes,
                              .physical_bytes = engine.chunks.physical().count(),
                              .budget_bytes = engine.budget.count(),
-                             .pending_bytes = pending.count(),
+                             .blocked_bytes = blocked.count(),
                              .churn_bytes = engine.churn.count()};
   {
     const Guard hot(engine.hot);

@@ -26,7 +26,7 @@ absl::StatusOr<Outlook> WaitAndCatchUp(Engine& engine, StreamId viewer)
 absl::Status WaitForDevice(Engine& engine) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
 
 // Asks the policy.
-Policy::Decision Decide(Engine& engine, uint64_t request_bytes = 0, Bytes pending = {})
+Policy::Decision Decide(Engine& engine, uint64_t request_bytes = 0, Bytes blocked = {})
     ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
 
 // Gives back all it can beyond `keep`, waiting on the host if that frees more.

@@ -19,7 +19,7 @@ class CallbackPolicy final : public Policy {
                                          .peak_live_bytes = figures.peak_live_bytes,
                                          .physical_bytes = figures.physical_bytes,
                                          .budget_bytes = figures.budget_bytes,
-                                         .pending_bytes = figures.pending_bytes,
+                                         .blocked_bytes = figures.blocked_bytes,
                                          .churn_bytes = figures.churn_bytes};
     unfrag_policy_decision marks = {sizeof(marks), kUnlimited, kUnlimited, kUnlimited};
     callback_.decide(callback_.context, &shown, &marks);

@@ -29,8 +29,8 @@ class SlackPolicy final : public Policy {
                          static_cast<double>(std::max<uint64_t>(figures.peak_live_bytes, 1));
     const double widening = std::clamp(churn / kPeaksOfChurnPerSlack, 1.0, kMostWidening);
     const uint64_t target = peak_plus(std::min(slack_ * widening, wait_slack_));
-    // Pending memory is no sign of fragmentation, and remapping around it would cause some.
-    const uint64_t remap_above = target + std::min(figures.pending_bytes, wait_above - target);
+    // Blocked memory is no sign of fragmentation, and remapping around it would cause some.
+    const uint64_t remap_above = target + std::min(figures.blocked_bytes, wait_above - target);
     return {.remap_above_bytes = std::min(remap_above, release_threshold_),
             .wait_above_bytes = wait_above,
             .release_above_bytes = release_threshold_};
