@@ -45,7 +45,8 @@ def check(unit: Path, flags: list[str]) -> bool:
 def main() -> int:
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     flags = {Path(command["file"]): ["-p", str(BUILD)] for command in commands}
-    flags[adapter_unit()] = ["--", *compiler_flags()]
+    # In version 14, these crash on the templates in PyTorch's headers.
+    flags[adapter_unit()] = ["--checks=-performance-unnecessary-*", "--", *compiler_flags()]
 
     unchecked = {Path(name).resolve() for name in sys.stdin.read().split("\0") if name}
     units = []

@@ -9,8 +9,8 @@ namespace unfrag::torch_adapter {
 
 void Heap::Start(int device_count) {
   ledger_.SetDeviceCount(device_count);
-  for (auto index = static_cast<DeviceIndex>(devices_.size()); index < device_count; ++index) {
-    devices_.push_back(std::make_unique<Device>(index, ledger_));
+  for (auto index = static_cast<int>(devices_.size()); index < device_count; ++index) {
+    devices_.push_back(std::make_unique<Device>(static_cast<DeviceIndex>(index), ledger_));
   }
 }
 

@@ -14,6 +14,7 @@ bool IsCapturing(cudaStream_t stream) {
 
 Destination Pools::Route(cudaStream_t stream) const {
   std::lock_guard lock(mutex_);
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile std::views::reverse.
   for (auto routing = routings_.rbegin(); routing != routings_.rend(); ++routing) {
     if (!routing->filter(stream)) continue;
     const Destination& destination = pools_.at(routing->id).destination;
