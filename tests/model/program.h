@@ -33,6 +33,7 @@
   X(ReplaceStream,     replace_stream,       8, kStream | kValue)                         \
   X(Advance,           advance,             25, kValue)                                   \
   X(FinishStream,      finish_stream,       25, kStream)                                  \
+  X(Churn,             churn,                4, kStream | kValue)                         \
   X(Drain,             drain,                3, 0)                                        \
   X(CreatePool,        create_pool,         12, kPool)                                    \
   X(ReleasePool,       release_pool,         3, kPool)                                    \

@@ -48,12 +48,23 @@ bool Runner::ReplaceStream(const Operation& op) {
 }
 
 bool Runner::Advance(const Operation& op) {
-  unfrag_sim_advance_any(op.value, op.value);
+  unfrag_sim_advance_any(op.value, op.value % 64);
   return true;
 }
 
 bool Runner::FinishStream(const Operation& op) {
   unfrag_sim_advance(streams_[op.stream].handle, UINT64_MAX);
+  return true;
+}
+
+// Many frees in a row, to fill whatever the allocator keeps for each free on a busy stream.
+bool Runner::Churn(const Operation& op) {
+  const StreamModel& stream = streams_[op.stream];
+  if (stream.captured) return false;
+  for (uint64_t i = 0; i < op.value; ++i) {
+    const absl::StatusOr<void*> block = allocator_->Allocate(1, stream.handle);
+    if (!Granted(block.status(), WholeChunks(1)) || !Succeeded(allocator_->Free(*block))) break;
+  }
   return true;
 }
 
