@@ -7,6 +7,8 @@
 
 #include "absl/status/statusor.h"
 
+struct CUgraphEdgeData_st;  // Not in headers before CUDA 12.3.
+
 namespace unfrag::internal {
 
 // By their exported names: dlsym does not apply the header's renaming (rule 62).
@@ -39,9 +41,10 @@ struct Api {
 
   // Exactly one of these is set. No one header declares both.
   CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
-                                        void*, size_t*) = nullptr;
+                                        const CUgraphNode**, size_t*) = nullptr;
   CUresult (*cuStreamGetCaptureInfo_v3)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
-                                        void*, void*, size_t*) = nullptr;
+                                        const CUgraphNode**, const CUgraphEdgeData_st**,
+                                        size_t*) = nullptr;
 };
 
 }  // namespace unfrag::internal
