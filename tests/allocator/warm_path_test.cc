@@ -101,17 +101,8 @@ class SteadyStateTest : public DeviceTest {
 };
 
 TEST_F(SteadyStateTest, OneStreamWithRoomStopsCallingTheDriver) { ExpectToSettle(1, 3); }
-TEST_F(SteadyStateTest, DISABLED_OneStreamAtTightCapacityStopsCallingTheDriver) {
-  ExpectToSettle(1, 1.12);
-}
 TEST_F(SteadyStateTest, ThreeStreamsWithRoomStopCallingTheDriver) {
   ExpectToSettle(3, 3, "lag=step");
-}
-TEST_F(SteadyStateTest, DISABLED_ThreeIdleStreamsWithRoomStopCallingTheDriver) {
-  ExpectToSettle(3, 3, "lag=none");
-}
-TEST_F(SteadyStateTest, DISABLED_ThreeStreamsAtTightCapacityStopCallingTheDriver) {
-  ExpectToSettle(3, 1.12, "lag=step");
 }
 
 TEST_F(WarmPathTest, HitsUseNoHeapAndNoDriverCallButARareFence) {
