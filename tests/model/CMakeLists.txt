@@ -15,7 +15,7 @@ else()
   add_test(NAME model_programs COMMAND model_test)
 endif()
 
-# Failures that generated programs once found.
+# Failures that generated programs once found, and cases that they seldom reach.
 file(GLOB traces CONFIGURE_DEPENDS traces/*.txt)
 add_test(NAME model_traces COMMAND model_test ${traces})
 

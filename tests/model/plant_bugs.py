@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Shows that the model test can fail: plants each bug of planted_bugs.txt in the core, one at a
-time, and reports whether the test's usual programs catch it. It changes only build-planted/."""
+time, and reports whether the test's traces or programs catch it. Builds in build-planted/."""
 
 import argparse
 import re
@@ -58,10 +58,13 @@ def first_failure(source: str) -> str | None:
     PLANTED.write_text(source)
     run_quietly("cmake", "--build", BUILD, "--target", "model_test_planted")
     program = BUILD / "bin" / "model_test_planted"
-    result = subprocess.run([program, "--no-shrink"], capture_output=True, text=True)
-    if result.returncode == 0:
-        return None
-    return " ".join(line.removeprefix("# ") for line in result.stdout.splitlines()[:2])
+    traces = sorted(Path(__file__).with_name("traces").glob("*.txt"))
+    for argument in [*traces, "--no-shrink"]:
+        result = subprocess.run([program, argument], capture_output=True, text=True)
+        if result.returncode != 0:
+            lines = result.stdout.splitlines()[:2] or [f"{argument}: a crash"]
+            return " ".join(line.removeprefix("# ") for line in lines)
+    return None
 
 
 def is_caught(bug: Bug) -> bool:
