@@ -34,7 +34,7 @@ struct Options {
   uint64_t chunk_bytes = uint64_t{16} << 20;
 
   // slack: grow, rather than remap, while within this fraction above the peak live bytes.
-  // It widens, up to threefold, for a workload that keeps remapping.
+  // If over 5%, it widens for a workload that keeps remapping.
   double slack = 0.15;
   // wait_slack: grow, rather than make a stream wait, while within this fraction.
   double wait_slack = 0.5;

@@ -22,13 +22,10 @@ class SlackPolicy final : public Policy {
       const double bytes = static_cast<double>(figures.peak_live_bytes) * (1 + slack);
       return bytes < static_cast<double>(kUnlimited) ? static_cast<uint64_t>(bytes) : kUnlimited;
     };
-    const uint64_t wait_above = std::max(
-        peak_plus(wait_slack_), wait_slack_ > 0 ? figures.peak_live_bytes + kLeastWaitSlack : 0);
-    // A workload that keeps remapping gets more room, until it can do without.
-    const double churn = static_cast<double>(figures.churn_bytes) /
-                         static_cast<double>(std::max<uint64_t>(figures.peak_live_bytes, 1));
-    const double widening = std::clamp(churn / kPeaksOfChurnPerSlack, 1.0, kMostWidening);
-    const uint64_t target = peak_plus(std::min(slack_ * widening, wait_slack_));
+    const uint64_t target = peak_plus(WidenedSlack(figures));
+    const uint64_t least_wait_slack = wait_slack_ > 0 ? kLeastWaitSlack : 0;
+    const uint64_t wait_above =
+        std::max({target, peak_plus(wait_slack_), figures.peak_live_bytes + least_wait_slack});
     // Blocked memory is no sign of fragmentation, and remapping around it would cause some.
     const uint64_t remap_above = target + std::min(figures.blocked_bytes, wait_above - target);
     return {.remap_above_bytes = std::min(remap_above, release_threshold_),
@@ -37,10 +34,18 @@ class SlackPolicy final : public Policy {
   }
 
  private:
-  static constexpr double kPeaksOfChurnPerSlack = 4;
-  static constexpr double kMostWidening = 3;
+  // Whoever asks for this little would rather remap for ever than hold more.
+  static constexpr double kFirmSlack = 0.05;
   // A fraction of a small peak is not even a chunk, and no wait is worth so little.
   static constexpr uint64_t kLeastWaitSlack = uint64_t{64} << 20;
+
+  // Grows without bound for as long as remaps cost driver calls. So a repeating workload must
+  // either go quiet or fill the device.
+  double WidenedSlack(const Figures& figures) const {
+    if (slack_ <= kFirmSlack || figures.churn_bytes <= figures.peak_live_bytes) return slack_;
+    return slack_ * static_cast<double>(figures.churn_bytes) /
+           static_cast<double>(std::max<uint64_t>(figures.peak_live_bytes, 1));
+  }
 
   double slack_;
   double wait_slack_;

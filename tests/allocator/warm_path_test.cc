@@ -105,6 +105,10 @@ TEST_F(SteadyStateTest, ThreeStreamsWithRoomStopCallingTheDriver) {
   ExpectToSettle(3, 3, "lag=step");
 }
 
+TEST_F(SteadyStateTest, ThreeIdleStreamsGetTheSlackToStopCallingTheDriver) {
+  ExpectToSettle(3, 3, "lag=none");
+}
+
 TEST_F(WarmPathTest, HitsUseNoHeapAndNoDriverCallButARareFence) {
   Start(kGiB);
   Stream stream = NewAttachedStream();
