@@ -49,7 +49,8 @@ class Allocator {
   // Loads and starts the driver. Takes no device memory yet.
   static absl::StatusOr<std::unique_ptr<Allocator>> Create(const Options& options = {});
 
-  // Waits for queued work and gives everything back, live blocks included.
+  // Waits for this device and gives everything back, live blocks included. Other devices must have
+  // finished with the live ones.
   ~Allocator();
   Allocator(const Allocator&) = delete;
   Allocator& operator=(const Allocator&) = delete;
