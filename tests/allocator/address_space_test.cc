@@ -16,7 +16,7 @@ TEST_F(AddressSpaceTest, ThousandsOfStreamsShareOneRange) {
   const uint64_t reserved = stats().address_bytes;
   for (int i = 0; i < 2000; ++i) Keep(2 * kMiB, NewRawStream());
   EXPECT_EQ(stats().address_bytes, reserved);
-  EXPECT_LE(Physical(), 2001 * 2 * kMiB + 16 * kMiB);
+  EXPECT_LE(Physical(), 2001 * (2 * kMiB) + 16 * kMiB);
 }
 
 TEST_F(AddressSpaceTest, ThousandsOfPoolsFitOnTheDeviceAndGiveTheirAddressesBack) {

@@ -98,7 +98,7 @@ TEST_F(DefragmentTest, TheLastMebibytesAreUsableThoughNoLargeChunkFits) {
 TEST_F(DefragmentTest, TheReportedLargestSizeSucceedsAndLittleMoreDoes) {
   for (unsigned seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(absl::StrCat("seed ", seed));
-    Start(kGiB + seed * 2 * kMiB);
+    Start(kGiB + seed * (2 * kMiB));
     const Stream streams[] = {NewAttachedStream(), NewAttachedStream(), NewRawStream()};
     std::mt19937 random(seed);
     std::vector<void*> blocks(40);

@@ -213,6 +213,7 @@ TEST_F(FreshProcessTest, AChildForkedBeforeTheFirstAllocatorWorks) {
   Must(buffer->Resize(kMiB));
   Must(TestGpu().LaunchWrite(blocks[0], kGiB, stream));
 
+  // NOLINTNEXTLINE(modernize-loop-convert): Clang 14 cannot compile the reverse view.
   for (auto step = order.rbegin(); step != order.rend(); ++step) {
     if (*step == 'S') std::atexit([] { Sim().shutdown(); });
     if (*step == 'B') std::atexit([] { delete buffer; });

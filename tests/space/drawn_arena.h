@@ -41,7 +41,9 @@ class DrawnArena {
   std::string Draw() const {
     std::string picture;
     arena.ForEachSpan([&](const Span* span) {
-      char mark = span->pending.settled() ? 'o' : '0' + static_cast<int>(span->pending.owner);
+      char mark = span->pending.settled()
+                      ? 'o'
+                      : static_cast<char>('0' + static_cast<int>(span->pending.owner));
       if (!span->Is(Span::State::kFree)) mark = span->Is(Span::State::kHole) ? '.' : '#';
       picture.append(picture.empty() ? "" : " ").append(span->size / kSlot, mark);
     });
