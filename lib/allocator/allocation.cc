@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "lib/allocator/capture.h"
+#include "lib/allocator/recall.h"
 #include "lib/base/status.h"
 
 namespace unfrag::internal {
@@ -28,6 +29,23 @@ absl::Status Aim(Books& books, PoolId pool, Request& request) {
   return request.pool->CheckAwake();
 }
 
+// A place from the routine, a free range after all, or else a miss.
+absl::StatusOr<Served> Serve(Engine& engine, PoolId pool, Request& request)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
+  {
+    const Guard hot(engine.hot);
+    UNFRAG_TRY(Aim(engine.books, pool, request));
+  }
+  UNFRAG_ASSIGN(Span * block, Recall(engine, request));
+  if (block == nullptr) {
+    const Guard hot(engine.hot);
+    block = request.arena->TakeAligned(request.size, request.alignment, request.stream,
+                                       Arena::kQuickSearch);
+  }
+  if (block == nullptr) return ServeMiss(engine, request);
+  return Served{block, request.arena};
+}
+
 }  // namespace
 
 absl::StatusOr<void*> AllocateBlock(Engine& engine, size_t bytes, std::optional<Stream> stream,
@@ -44,32 +62,24 @@ absl::StatusOr<void*> AllocateBlock(Engine& engine, size_t bytes, std::optional<
                      .size = Bytes(bytes).RoundUp(kBlockStep),
                      .alignment = std::max(kBlockStep, Bytes(options.alignment)),
                      .stream = owner.id()};
-  const auto try_hit = [&](Books& books, PoolId pool) -> absl::StatusOr<void*> {
-    UNFRAG_TRY(Aim(books, pool, request));
-    Span* block = request.arena->TakeAligned(request.size, request.alignment, request.stream,
-                                             Arena::kQuickSearch);
-    if (block == nullptr) return nullptr;
-    Enter(books, {block, request.arena}, bytes, owner, options.tag, /*flags=*/0);
-    return block->address.pointer();
-  };
 
   // A raw stream has just been seen not to be capturing. An attached one may be, once announced.
   const bool attached = stream && !owner.raw();
   {
     const Guard hot(engine.hot);
     if (!attached || !engine.books.capturing) {
-      if (auto hit = try_hit(engine.books, options.pool); !hit.ok() || *hit != nullptr) return hit;
+      UNFRAG_TRY(Aim(engine.books, options.pool, request));
+      if (Span* block = request.arena->Hit(request.size, request.alignment, request.stream)) {
+        Enter(engine.books, {block, request.arena}, bytes, owner, options.tag, /*flags=*/0);
+        return block->address.pointer();
+      }
     }
   }
 
   const Guard slow(engine.slow);
   UNFRAG_ASSIGN(const PoolId pool,
                 attached ? RouteCapture(engine, *stream, options.pool) : options.pool);
-  {
-    const Guard hot(engine.hot);
-    if (auto hit = try_hit(engine.books, pool); !hit.ok() || *hit != nullptr) return hit;
-  }
-  UNFRAG_ASSIGN(const Served served, ServeMiss(engine, request));
+  UNFRAG_ASSIGN(const Served served, Serve(engine, pool, request));
   void* address = served.block->address.pointer();
   AdmitBlock(engine, served, bytes, owner, options.tag);
   return address;

@@ -29,10 +29,9 @@ namespace {
   if (id == StreamId::kNone || books.capturing) [[unlikely]]
     return nullptr;
   Arena& arena = books.default_pool().ArenaFor(size);
-  Span* span = arena.Find(size, id, Arena::kQuickSearch);
+  Span* span = arena.Hit(size, kBlockStep, id);
   if (span == nullptr) [[unlikely]]
     return nullptr;
-  span = arena.Take(span, size);
   books.Admit(span, arena, bytes, id, /*flags=*/0);
   return span->address.pointer();
 }

@@ -1,7 +1,9 @@
 #include "lib/allocator/assembly.h"
 
 #include <algorithm>
+#include <functional>
 
+#include "absl/algorithm/container.h"
 #include "lib/allocator/release.h"
 #include "lib/base/status.h"
 
@@ -37,6 +39,18 @@ bool Assembly::TakeFreeRange() {
   block_ = request_.arena->TakeAligned(request_.size, request_.alignment, request_.stream,
                                        Arena::kFullSearch);
   return block_ != nullptr;
+}
+
+bool Assembly::Revive() {
+  engine_.slow.AssumeHeld();
+  const Guard hot(engine_.hot);
+  const Donors donors = GatherDonors();
+  const Scene scene = {*request_.arena, engine_.chunks.table(), donors, nullptr, request_.stream};
+  std::optional<Plan> plan = PlanFixed(scene, {}).value_or(std::nullopt);
+  if (!plan || !absl::c_all_of(plan->fills, std::mem_fn(&Fill::revive))) return false;
+  Move move = Claim(*std::move(plan));
+  Commit(move);
+  return true;
 }
 
 absl::Status Assembly::MeasureCapacity() {
@@ -82,14 +96,9 @@ absl::StatusOr<bool> Assembly::Assemble(Bytes remap_above, Bytes limit) {
 absl::StatusOr<std::optional<Move>> Assembly::Prepare(Growth growth) {
   engine_.slow.AssumeHeld();
   const Guard hot(engine_.hot);
-  Arena& arena = *request_.arena;
-  const ChunkTable& table = engine_.chunks.table();
-  // A graph replays on streams that the allocator never sees, so order on this one is not enough.
-  const StreamId taker = request_.pool->pinned() ? StreamId::kNone : request_.stream;
-  const Donors donors(engine_.options.remap ? engine_.books.LendingArenas() : std::vector<Arena*>(),
-                      table, arena.kind(), taker);
-  const Scene scene = {arena, table, donors, outlook_.capturing ? nullptr : &outlook_.done,
-                       request_.stream};
+  const Donors donors = GatherDonors();
+  const Scene scene = {*request_.arena, engine_.chunks.table(), donors,
+                       outlook_.capturing ? nullptr : &outlook_.done, request_.stream};
   missing_ = ChunksNeeded(request_).Beyond(donors.total());
 
   std::optional<Plan> plan;
@@ -101,18 +110,28 @@ absl::StatusOr<std::optional<Move>> Assembly::Prepare(Growth growth) {
     plan = PlanFills(scene, request_.slots, {}, growth);
   }
   if (!plan) return std::nullopt;
+  return Claim(*std::move(plan));
+}
 
-  for (const Extent& extent : plan->evictions) {
+Donors Assembly::GatherDonors() {
+  // A graph replays on streams that the allocator never sees, so order on this one is not enough.
+  const StreamId taker = request_.pool->pinned() ? StreamId::kNone : request_.stream;
+  return {engine_.options.remap ? engine_.books.LendingArenas() : std::vector<Arena*>(),
+          engine_.chunks.table(), request_.arena->kind(), taker};
+}
+
+Move Assembly::Claim(Plan plan) {
+  for (const Extent& extent : plan.evictions) {
     engine_.books.Note(Event::Kind::kVacate, extent.range, request_.stream, extent.arena->pool());
   }
-  std::optional<Move> move(std::in_place, *std::move(plan), arena, engine_.chunks);
-  move->Claim();
+  Move move(std::move(plan), *request_.arena, engine_.chunks);
+  move.Claim();
   return move;
 }
 
 absl::StatusOr<std::optional<Plan>> Assembly::PlanFixed(const Scene& scene, Growth growth) const {
   const Range block = Range::At(*request_.at, request_.size);
-  Span* first = scene.arena.SpanAt(block.begin);
+  Span* first = scene.arena.VacancyAt(block.begin);
   bool usable = true;
   for (const Span* span = first; span == nullptr || span->address < block.end; span = span->after) {
     if (span == nullptr || span->Is(Span::State::kLive) || span->Is(Span::State::kEdge)) {
@@ -124,17 +143,20 @@ absl::StatusOr<std::optional<Plan>> Assembly::PlanFixed(const Scene& scene, Grow
 }
 
 absl::Status Assembly::Complete(Move& move) {
+  engine_.slow.AssumeHeld();
   absl::Status status = move.Map();
   const Guard hot(engine_.hot);
-  if (!status.ok()) {
-    move.Abort();
-    return status;
-  }
+  status.ok() ? Commit(move) : move.Abort();
+  return status;
+}
+
+void Assembly::Commit(Move& move) {
   block_ = move.Commit();
   NoteFills(move);
-  engine_.slow.AssumeHeld();
   engine_.churn += move.churn();
-  return status;
+  if (move.mapped_any() && engine_.options.remap && request_.anywhere() && request_.pool->lends()) {
+    request_.arena->routine().NoteNewMapping();
+  }
 }
 
 void Assembly::NoteFills(const Move& move) {

@@ -18,6 +18,8 @@ class Assembly {
       : engine_(engine), request_(request), outlook_(outlook) {}
 
   bool TakeFreeRange();
+  // Takes the request's own address, if mappings that exist are enough for that.
+  bool Revive();
   // Asks the driver how much could be held. Comes before the rest.
   absl::Status MeasureCapacity();
   // Grows while the footprint is within `remap_above`, then moves free chunks, then grows on up to
@@ -25,6 +27,7 @@ class Assembly {
   absl::StatusOr<bool> Assemble(Bytes remap_above, Bytes limit);
 
   Span* block() const { return block_; }
+  Bytes capacity() const { return std::min(promised_, ceiling_); }
   Bytes room() const;
   // How little must be held for the chunks that the last Assemble lacked to fit.
   Bytes MostToKeep() const { return capacity().Beyond(missing_); }
@@ -32,9 +35,11 @@ class Assembly {
   const absl::Status& driver_refusal() const { return driver_refusal_; }
 
  private:
-  Bytes capacity() const { return std::min(promised_, ceiling_); }
   // Plans, and claims what the plan needs before any hit can take it.
   absl::StatusOr<std::optional<Move>> Prepare(Growth growth);
+  Donors GatherDonors() ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.slow, engine_.hot);
+  Move Claim(Plan plan) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.slow, engine_.hot);
+  void Commit(Move& move) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.slow, engine_.hot);
   absl::StatusOr<std::optional<Plan>> PlanFixed(const Scene& scene, Growth growth) const;
   absl::Status Complete(Move& move);
   void NoteFills(const Move& move) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.hot);

@@ -61,6 +61,14 @@ std::vector<Arena*> Books::LendingArenas() {
   return arenas;
 }
 
+std::vector<Routine*> Books::Routines() {
+  std::vector<Routine*> routines;
+  for (const auto& [id, pool] : pools_) {
+    for (Arena* arena : pool->arenas()) routines.push_back(&arena->routine());
+  }
+  return routines;
+}
+
 void Books::Discharge(Span* block) {
   if (block->Has(Span::kAsleep)) {
     counters.sleeping_bytes -= block->live.requested;

@@ -53,6 +53,7 @@ class Books {
   Pool& AddPool(std::string name, Pool::Purpose purpose, ChunkKind large_kind);
   void RemovePool(PoolId id) { pools_.erase(id); }
   std::vector<Arena*> LendingArenas();
+  std::vector<Routine*> Routines();
 
   // --- Blocks ---
 
@@ -62,6 +63,7 @@ class Books {
     block->pending = {.streams = StreamSet(owner), .owner = owner, .owner_ready = true};
     block->flags = flags;
     live_.emplace(block->address, block);
+    arena.routine().Observe(arena.live_bytes() - block->size, block->range());
     ++counters.allocations;
     AddLive(requested);
     if (flags != 0) CountKinds(*block, +1);

@@ -58,19 +58,25 @@ absl::StatusOr<bool> Borrower::BorrowOldest() {
   return true;
 }
 
-absl::Status Borrower::BorrowRange(Range range) {
-  const auto inside = [&](const Span& span) { return !span.range().Intersect(range).empty(); };
+absl::Status Borrower::Borrow(const Whereabouts& memory) {
+  const auto wanted = [&](const Span& span) { return !memory.Within(span.range()).empty(); };
   std::vector<Pending> work;
+  for (const Chunk* chunk : memory.spares) {
+    if (CanBorrow(chunk->pending)) work.push_back(chunk->pending);
+  }
   {
     const Guard hot(engine_.hot);
-    request_.arena->ForEachPending(Bytes(), [&](const Span* span) {
-      if (inside(*span) && CanBorrow(span->pending)) work.push_back(span->pending);
-    });
+    for (const Arena* arena : Sources()) {
+      arena->ForEachPending(Bytes(), [&](const Span* span) {
+        if (wanted(*span) && CanBorrow(span->pending)) work.push_back(span->pending);
+      });
+    }
   }
   if (work.empty()) return absl::OkStatus();
   UNFRAG_TRY(WaitFor(std::move(work)));
+  for (Chunk* chunk : memory.spares) chunk->pending = Adopted(chunk->pending);
   const Guard hot(engine_.hot);
-  AdoptSpans(*request_.arena, inside);
+  for (Arena* arena : Sources()) AdoptSpans(*arena, wanted);
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "lib/allocator/engine.h"
 #include "lib/allocator/request.h"
+#include "lib/compaction/whereabouts.h"
 
 namespace unfrag::internal {
 
@@ -22,10 +23,14 @@ class Borrower {
   absl::StatusOr<bool> BorrowOldestFit();
   // All that was freed up to the next fence, wherever it could help. False if nothing is left.
   absl::StatusOr<bool> BorrowOldest();
-  absl::Status BorrowRange(Range range);
+  absl::Status Borrow(const Whereabouts& memory);
 
   // The free bytes in the request's arena that no stream may use yet.
   Bytes BlockedBytes() const;
+  // If not, only a host wait passes pending memory on to another stream.
+  bool enabled() const {
+    return engine_.options.stream_waits && engine_.options.reuse != Reuse::kSameStream;
+  }
   bool waited() const { return waited_; }
 
  private:

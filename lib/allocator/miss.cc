@@ -5,6 +5,7 @@
 #include "lib/allocator/assembly.h"
 #include "lib/allocator/borrowing.h"
 #include "lib/allocator/census.h"
+#include "lib/allocator/recall.h"
 #include "lib/allocator/release.h"
 #include "lib/allocator/upkeep.h"
 #include "lib/base/status.h"
@@ -27,20 +28,25 @@ class Miss {
     UNFRAG_ASSIGN(bool served, TrySteps());
     // At the very limit, the other arena may still have a gap, or chunks that are small enough.
     if (!served && request_.anywhere() && request_.pool->purpose == Pool::Purpose::kGeneral) {
-      Pool& pool = *request_.pool;
-      request_.arena = request_.arena == &pool.small ? &pool.large : &pool.small;
+      request_.arena = other_arena();
       UNFRAG_ASSIGN(served, TrySteps());
     }
-    if (borrower_.waited() && full()) engine_.crowded = true;
-    if (served) return Served{assembly_.block(), request_.arena};
+    const bool waited = borrower_.enabled() ? borrower_.waited() : waited_on_host_ && served;
+    if (waited && full()) engine_.crowded = true;
+    if (served) {
+      const Guard hot(engine_.hot);
+      request_.arena->routine().NoteMiss();
+      return Served{assembly_.block(), request_.arena};
+    }
     if (!assembly_.address_error().ok()) return assembly_.address_error();
     return OutOfMemory(engine_, request_.bytes, request_.stream, assembly_.driver_refusal());
   }
 
  private:
   absl::StatusOr<bool> TrySteps() {
-    for (const auto step : {&Miss::TakeFreeRange, &Miss::WaitIfCrowded, &Miss::GrowOrRemap,
-                            &Miss::WaitOnStreams, &Miss::GrowToTheLimit, &Miss::WaitOnHost}) {
+    for (const auto step :
+         {&Miss::TakeFreeRange, &Miss::TakeStock, &Miss::WaitIfCrowded, &Miss::GrowOrRemap,
+          &Miss::WaitOnStreams, &Miss::GrowToTheLimit, &Miss::WaitOnHost, &Miss::LeaveRoutine}) {
       UNFRAG_ASSIGN(const bool served, (this->*step)());
       if (served || std::exchange(hopeless_, false)) return served;
     }
@@ -49,15 +55,28 @@ class Miss {
 
   // Catching up may have freed something that fits.
   absl::StatusOr<bool> TakeFreeRange() {
-    if (request_.at) UNFRAG_TRY(borrower_.BorrowRange(Range::At(*request_.at, request_.size)));
+    {
+      const Guard hot(engine_.hot);
+      request_.arena->MergeSettled();
+    }
+    if (request_.at) {
+      UNFRAG_TRY(borrower_.Borrow({.ranges = {Range::At(*request_.at, request_.size)}}));
+    }
     return assembly_.TakeFreeRange();
+  }
+
+  // Serves nothing, but the later steps go by what it finds.
+  absl::StatusOr<bool> TakeStock() {
+    engine_.slow.AssumeHeld();
+    UNFRAG_TRY(assembly_.MeasureCapacity());
+    LeaveRoutineIfRisky(engine_, request_, assembly_.capacity());
+    return false;
   }
 
   // Once streams have to wait anyway, a wait for a range that fits beats a remap: remaps leave
   // part-used chunks behind, and at the limit those are what makes a job fail.
   absl::StatusOr<bool> WaitIfCrowded() {
     engine_.slow.AssumeHeld();
-    UNFRAG_TRY(assembly_.MeasureCapacity());
     return engine_.crowded && full() ? WaitForFreeRange() : false;
   }
 
@@ -88,6 +107,7 @@ class Miss {
     const Bytes remap_above(decision_.remap_above_bytes);
     UNFRAG_ASSIGN(const bool served, assembly_.Assemble(remap_above, Bytes(kUnlimited)));
     if (served || outlook_.capturing || !engine_.options.remap) return served;
+    if (WaitingBeatsTrading()) return false;
     const Bytes held = engine_.chunks.physical();
     UNFRAG_TRY(ReleaseChunks(engine_, assembly_.MostToKeep(), request_.arena->kind()));
     if (engine_.chunks.physical() == held) return false;
@@ -98,8 +118,18 @@ class Miss {
     engine_.slow.AssumeHeld();
     if (outlook_.capturing) return false;
     UNFRAG_ASSIGN(outlook_, WaitAndCatchUp(engine_, request_.stream));
+    waited_on_host_ = true;
     UNFRAG_TRY(assembly_.MeasureCapacity());
     if (assembly_.TakeFreeRange()) return true;
+    return GrowToTheLimit();
+  }
+
+  // The mappings that a routine keeps may be in the way.
+  absl::StatusOr<bool> LeaveRoutine() {
+    {
+      const Guard hot(engine_.hot);
+      if (!request_.arena->routine().GiveUp()) return false;
+    }
     return GrowToTheLimit();
   }
 
@@ -114,6 +144,14 @@ class Miss {
         Bytes(std::max(decision_.remap_above_bytes, decision_.wait_above_bytes)));
   }
 
+  // Where streams cannot wait, pending memory alone would cause a trade in every lap, and each
+  // trade takes chunks from under the other arena's routine.
+  bool WaitingBeatsTrading() const {
+    if (borrower_.enabled() || waited_on_host_) return false;
+    const Guard hot(engine_.hot);
+    return other_arena()->routine().followed();
+  }
+
   // Whether no amount of waiting could help. Hosts probe with such requests, so they must be cheap.
   bool CannotFit() {
     engine_.slow.AssumeHeld();
@@ -126,6 +164,11 @@ class Miss {
     return request_.size > within_reach;
   }
 
+  Arena* other_arena() const {
+    Pool& pool = *request_.pool;
+    return request_.arena == &pool.small ? &pool.large : &pool.small;
+  }
+
   bool full() const {
     return assembly_.room() < request_.size.RoundUp(request_.arena->chunk_size());
   }
@@ -136,6 +179,7 @@ class Miss {
   Policy::Decision decision_;
   Assembly assembly_;
   Borrower borrower_;
+  bool waited_on_host_ = false;
   bool hopeless_ = false;
 };
 

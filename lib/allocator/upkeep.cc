@@ -3,7 +3,9 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <functional>
 
+#include "absl/algorithm/container.h"
 #include "lib/allocator/census.h"
 #include "lib/allocator/release.h"
 #include "lib/base/status.h"
@@ -15,6 +17,7 @@ namespace {
 // Aliases save driver calls when they are revived, and cost only page-table entries.
 constexpr size_t kAliasesPerChunk = 2;
 constexpr size_t kAliasesAlwaysKept = 1024;
+constexpr size_t kRoutineAliasFactor = 4;
 
 void NoteHostWait(Engine& engine) {
   const Guard hot(engine.hot);
@@ -66,12 +69,30 @@ void CloseHoles(Engine& engine) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
   if (!engine.crowded || std::exchange(engine.churn_at_homecoming, engine.churn) == engine.churn)
     return;
   const Guard hot(engine.hot);
-  for (const auto& [from, to] :
-       SendChunksHome(engine.books.default_pool().large, engine.chunks.table())) {
+  Arena& arena = engine.books.default_pool().large;
+  if (arena.routine().followed()) return;
+  for (const auto& [from, to] : SendChunksHome(arena, engine.chunks.table())) {
     engine.books.counters.remapped_bytes += to.size().count();
     engine.books.Note(Event::Kind::kVacate, from);
     engine.books.Note(Event::Kind::kRemap, to);
   }
+}
+
+// A routine lives on aliases, and may keep more. Those that it leaves go a batch at a time.
+absl::Status BoundAliases(Engine& engine, const Progress& done)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
+  const ChunkTable& table = engine.chunks.table();
+  const size_t count = table.aliases().size();
+  const size_t bound = kAliasesAlwaysKept + kAliasesPerChunk * table.chunks().size();
+  if (count <= bound) return absl::OkStatus();
+  {
+    const Guard hot(engine.hot);
+    const std::vector<Routine*> routines = engine.books.Routines();
+    const bool followed = absl::c_any_of(routines, std::mem_fn(&Routine::followed));
+    if (followed && count <= kRoutineAliasFactor * bound) return absl::OkStatus();
+    for (Routine* routine : routines) routine->GiveUp();
+  }
+  return RetireAliases(engine, done, count - bound / 4);
 }
 
 absl::Status FenceAndShrink(Engine& engine) ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
@@ -99,10 +120,7 @@ absl::StatusOr<Outlook> CatchUp(Engine& engine, StreamId viewer, Settling settli
 
   // These chores can wait, so their failure must not fail a request. Trim reports it.
   RemoveDeadPools(engine, outlook.done).IgnoreError();
-  const ChunkTable& table = engine.chunks.table();
-  const size_t bound = kAliasesAlwaysKept + kAliasesPerChunk * table.chunks().size();
-  if (table.aliases().size() > bound)
-    RetireAliases(engine, outlook.done, bound * 3 / 4).IgnoreError();
+  BoundAliases(engine, outlook.done).IgnoreError();
   return outlook;
 }
 
@@ -157,6 +175,7 @@ absl::Status Trim(Engine& engine, Bytes keep) {
   {
     const Guard hot(engine.hot);
     engine.books.peak_live_since_trim = engine.books.counters.live_bytes;
+    for (Routine* routine : engine.books.Routines()) routine->Reset();
   }
   engine.crowded = false;
   engine.churn = engine.churn_at_homecoming = Bytes();

@@ -125,7 +125,7 @@ std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& sl
       fill.revive = alias.accessible && picker.Take(*alias.chunk);
       fill.unmap_first = !fill.revive;
       if (fill.revive) fill.chunk = alias.chunk;
-      if (fill.unmap_first && !scene.CanUnmap(alias)) return std::nullopt;
+      if (fill.unmap_first && !scene.CanUnmap(slot, alias)) return std::nullopt;
     }
     if (!fill.revive) ++open;
   }

@@ -106,7 +106,7 @@ void ExtendOverHole(const Scene& scene, Span* hole, Run& run) {
     const auto& [address, alias] = *entry;
     run.Extend(hole, {next, address}, kEmpty);
     const Range slot = Range::At(address, scene.arena.chunk_size());
-    const bool can_unmap = scene.CanUnmap(alias);
+    const bool can_unmap = scene.CanUnmap(address, alias);
     if (alias.accessible && scene.donors.Offers(*alias.chunk)) {
       run.Extend(hole, slot, {.gaps = 1, .cost = kReviveCost, .fragile = can_unmap ? 0U : 1U});
     } else if (can_unmap) {

@@ -12,7 +12,9 @@ namespace unfrag::internal {
 
 // What planning may look at.
 struct Scene {
-  bool CanUnmap(const Alias& alias) const { return done != nullptr && done->Covers(alias.users); }
+  bool CanUnmap(Address slot, const Alias& alias) const {
+    return done != nullptr && done->Covers(alias.users) && !arena.routine().Needs(slot);
+  }
 
   const Arena& arena;
   const ChunkTable& table;

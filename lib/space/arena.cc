@@ -31,8 +31,23 @@ Span* Arena::TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patie
   if (span != nullptr && block_in(span).end > span->end()) {
     span = Find(size + alignment - kBlockStep, stream, patience);
   }
-  if (span == nullptr) return nullptr;
-  const Range block = block_in(span);
+  return span == nullptr ? nullptr : TakeRange(span, block_in(span));
+}
+
+Span* Arena::TakeByRoutine(Bytes size, Bytes alignment, StreamId stream) {
+  const absl::Span<const Routine::Place> places = routine_.PlacesFor(live_, size);
+  if (places.empty()) return TakeAligned(size, alignment, stream, kQuickSearch);
+  settled_apart_ = true;
+  const auto [address, missed] = places.front();
+  if (missed || address.RoundDown(alignment) != address) return nullptr;
+  const Range block = Range::At(address, size);
+  Span* span = lanes_.OfStream(stream).FindAround(block);
+  if (span == nullptr) span = lanes_.settled().FindAround(block);
+  return span == nullptr ? nullptr : TakeRange(span, block);
+}
+
+Span* Arena::TakeRange(Span* span, Range block) {
+  if (block.begin == span->address) return TakeFront(span, block.size());
   return MakeLive(Claim(span, block), block, block, {}, {});
 }
 
@@ -74,6 +89,16 @@ Span* Arena::SpanAt(Address address) const {
     return span;
   }
   return nullptr;
+}
+
+Span* Arena::VacancyAt(Address address) const {
+  Span* found = nullptr;
+  const auto consider = [&](Span* span) {
+    if (span->range().Contains(address)) found = span;
+  };
+  ForEachHole(consider);
+  if (found == nullptr) ForEachFree(Bytes(), consider);
+  return found;
 }
 
 Span* Arena::Claim(Span* hint, Range range) {
@@ -132,18 +157,41 @@ void Arena::MakeFree(Span* slot, const Pending& pending) {
 }
 
 void Arena::RevisePending(absl::FunctionRef<Pending(const Span&)> revise) {
-  // Merging destroys spans, so every revised one is set aside before any is filed again.
-  std::vector<std::pair<Span*, Pending>> revised;
+  Revisions revised;
   ForEachPending(Bytes(), [&](Span* span) {
     if (const Pending now = revise(*span); now != span->pending) revised.emplace_back(span, now);
   });
-  for (auto& [span, pending] : revised) {
+  Refile(revised);
+  lanes_.DropEmpty();
+}
+
+void Arena::MergeSettled() {
+  if (std::exchange(settled_apart_, false)) Refile(PendingSpans([](const Span&) { return true; }));
+}
+
+void Arena::MergeSettledInto(absl::FunctionRef<bool(const Span&)> wanted) {
+  if (!std::exchange(settled_apart_, false)) return;
+  Refile(PendingSpans(wanted));
+  settled_apart_ = true;
+  Refile(PendingSpans(wanted));  // They may now border on pending spans of their own stream.
+}
+
+Arena::Revisions Arena::PendingSpans(absl::FunctionRef<bool(const Span&)> wanted) const {
+  Revisions spans;
+  ForEachPending(Bytes(), [&](Span* span) {
+    if (wanted(*span)) spans.emplace_back(span, span->pending);
+  });
+  return spans;
+}
+
+// Merging destroys spans, so every one is set aside before any is filed again.
+void Arena::Refile(const Revisions& spans) {
+  for (const auto& [span, pending] : spans) {
     Unfile(span);
     span->state = State::kClaimedFree;
     span->pending = pending;
   }
-  for (auto& [span, pending] : revised) FileFree(span);
-  lanes_.DropEmpty();
+  for (const auto& [span, pending] : spans) FileFree(span);
 }
 
 void Arena::FileHole(Span* span) {

@@ -3,6 +3,7 @@
 
 #include <limits>
 #include <list>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -11,6 +12,7 @@
 #include "lib/base/pending.h"
 #include "lib/base/units.h"
 #include "lib/space/lanes.h"
+#include "lib/space/routine.h"
 #include "lib/space/span.h"
 #include "unfrag/types.h"
 
@@ -19,7 +21,9 @@ namespace unfrag::internal {
 // The addresses that one kind of chunk backs, and what each stretch of them is doing. Chunks sit
 // in "slots", at multiples of their size. Pure bookkeeping: no driver, no lock.
 //
-// No stream may use both of two neighbouring free spans: such spans are always merged.
+// No stream may use both of two neighbouring free spans: such spans are merged. Only while blocks
+// go by the routine is settled memory kept apart from pending memory. Merged, it would belong to
+// one stream, and the place in it may be another's.
 class Arena {
  public:
   struct Region {
@@ -33,7 +37,8 @@ class Arena {
   static constexpr int kQuickSearch = 4;
   static constexpr int kFullSearch = std::numeric_limits<int>::max();
 
-  Arena(PoolId pool, ChunkKind kind, SpanStore& spans) : pool_(pool), kind_(kind), spans_(spans) {}
+  Arena(PoolId pool, ChunkKind kind, SpanStore& spans)
+      : pool_(pool), kind_(kind), spans_(spans), routine_(kind.size) {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
@@ -46,8 +51,21 @@ class Arena {
   std::vector<Address> BackedSlots() const;
   Bytes AboutLongestSettled() const { return lanes_.settled().AboutLongest(); }
   const std::list<Region>& regions() const { return regions_; }
+  Routine& routine() { return routine_; }
+  const Routine& routine() const { return routine_; }
 
   // --- Hits ---
+
+  // Makes a block live: in its place if the routine has one for it, and else where it fits best.
+  // Null if that takes more than one free span that `stream` may use now.
+  Span* Hit(Bytes size, Bytes alignment, StreamId stream) {
+    if (routine_.followed()) [[unlikely]] {
+      return TakeByRoutine(size, alignment, stream);
+    }
+    if (alignment != kBlockStep) return TakeAligned(size, alignment, stream, kQuickSearch);
+    Span* span = Find(size, stream, kQuickSearch);
+    return span == nullptr ? nullptr : Take(span, size);
+  }
 
   // The best free span for `size` that `stream` may use now, or null.
   Span* Find(Bytes size, StreamId stream, int patience) {
@@ -91,6 +109,8 @@ class Arena {
   std::vector<Range> DropEmptyRegions(absl::FunctionRef<bool(Range)> may_drop);
   // The span that holds `address`, or null. Walks its region.
   Span* SpanAt(Address address) const;
+  // The same for a free span or a hole. Looks at no live block.
+  Span* VacancyAt(Address address) const;
 
   // Sets aside the free spans and holes in `range`, looking for it from `hint` upwards, and returns
   // the first. Spans are only split here, so other hints stay good.
@@ -112,6 +132,11 @@ class Arena {
 
   // Lets `revise` change the pending work of each unsettled free span, and merges what it can.
   void RevisePending(absl::FunctionRef<Pending(const Span&)> revise);
+
+  // Merges the settled memory that was kept apart: for good, or only into the `wanted` pending
+  // spans.
+  void MergeSettled();
+  void MergeSettledInto(absl::FunctionRef<bool(const Span&)> wanted);
 
   // --- Inspection. Visitors must not change the arena. ---
 
@@ -144,6 +169,8 @@ class Arena {
   absl::Status Audit() const;
 
  private:
+  using Revisions = std::vector<std::pair<Span*, Pending>>;
+
   // Whether the span could be lengthened without limit. Such a span is kept for a large request.
   static bool AtOpenEnd(const Span* span) {
     return span->after->Is(Span::State::kHole) && span->after->after->Is(Span::State::kEdge);
@@ -178,8 +205,14 @@ class Arena {
     return block;
   }
 
-  static bool Mergeable(const Pending& a, const Pending& b) {
-    if (a.settled() || b.settled()) return a.UsableBy(a.owner) && b.UsableBy(b.owner);
+  [[gnu::noinline]] Span* TakeByRoutine(Bytes size, Bytes alignment, StreamId stream);
+  Span* TakeRange(Span* span, Range block);
+
+  bool Mergeable(const Pending& a, const Pending& b) const {
+    if (a.settled() || b.settled()) {
+      if (settled_apart_) return a.settled() && b.settled();
+      return a.UsableBy(a.owner) && b.UsableBy(b.owner);
+    }
     return a.owner == b.owner && a.owner_ready == b.owner_ready &&
            (a.owner_ready || a.streams == b.streams);
   }
@@ -230,6 +263,8 @@ class Arena {
     lanes_.For(span->pending).File(span, AtOpenEnd(span));
   }
 
+  Revisions PendingSpans(absl::FunctionRef<bool(const Span&)> wanted) const;
+  void Refile(const Revisions& spans);
   void FileHole(Span* span);
   void File(Span* span);
   void Unfile(Span* span);
@@ -240,6 +275,8 @@ class Arena {
   SpanStore& spans_;
   Bytes live_;
   Bytes backed_;
+  bool settled_apart_ = false;
+  Routine routine_;
   Lanes lanes_;
   SizeBins holes_;
   std::list<Region> regions_;

@@ -51,6 +51,16 @@ class SizeBins {
     return larger == kBins ? nullptr : FirstFit(larger, size, patience);
   }
 
+  // The span that holds all of `range`, or null. Looks at each that is long enough, shortest first.
+  Span* FindAround(Range range) const {
+    for (unsigned bin = NextUsed(BinOf(range.size())); bin != kBins; bin = NextUsed(bin + 1)) {
+      for (Span* span = heads_[bin]; span != nullptr; span = span->filed.next) {
+        if (span->address <= range.begin && range.end <= span->end()) return span;
+      }
+    }
+    return nullptr;
+  }
+
   // The length of a span that is within a bin's width of the longest.
   Bytes AboutLongest() const {
     Bytes longest;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <initializer_list>
 #include <random>
+#include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 
 namespace unfrag::model {
@@ -22,7 +24,10 @@ class Generator {
     for (uint64_t stream = 0; stream < kStreamSlots; ++stream) {
       if (!OneIn(3)) program_.operations.push_back({.kind = Operation::kAttach, .stream = stream});
     }
-    while (!bytes_.empty()) program_.operations.push_back(NextOperation());
+    const bool repeats = OneIn(4);
+    while (!bytes_.empty()) {
+      repeats&& OneIn(16) ? AddLaps() : program_.operations.push_back(NextOperation());
+    }
     return program_;
   }
 
@@ -151,11 +156,56 @@ class Generator {
     }
   }
 
-  Operation NextOperation() {
+  // The same blocks over and over, so that the allocator takes up a routine. The later laps change
+  // streams and alignments, and have anything at all happen in them.
+  void AddLaps() {
+    constexpr uint64_t kCalmLaps = 5;
+    std::vector<Operation> lap;
+    AddFreesOfAll(program_.operations);
+    const uint64_t pool = OneIn(4) ? 1 : 0;
+    const uint64_t most_live = Pick({3, 5, 8, 12});
+    for (uint64_t rows = 16 + Below(48); rows > 0; --rows) {
+      const bool full = static_cast<uint64_t>(absl::c_count(in_use_, true)) >= most_live;
+      if (OneIn(4)) lap.push_back(Make(OneIn(2) ? Operation::kUse : Operation::kUseUndeclared));
+      lap.push_back(Make(full || OneIn(4) ? Operation::kFree : Operation::kAllocate));
+      if (lap.back().kind == Operation::kAllocate && OneIn(2)) lap.back().pool = pool;
+    }
+    AddFreesOfAll(lap);
+    const uint64_t laps = kCalmLaps + Below(8);
+    for (uint64_t done = 0; done < laps; ++done) {
+      for (Operation op : lap) {
+        if (done >= kCalmLaps && OneIn(8)) Disturb(op);
+        program_.operations.push_back(op);
+      }
+    }
+  }
+
+  void AddFreesOfAll(std::vector<Operation>& operations) {
+    for (uint64_t slot = kFirstPlainBlock; slot < blocks_; ++slot) {
+      if (!std::exchange(in_use_[slot], false)) continue;
+      operations.push_back({.kind = Operation::kFree, .block = slot});
+    }
+  }
+
+  // Seldom by another block, which would make the lap a new one.
+  void Disturb(Operation& op) {
+    if (op.kind == Operation::kAllocate && OneIn(2)) {
+      op.stream = Below(kStreamSlots);
+      op.value = OneIn(2) ? Below(26) : 0;
+    } else if (const Operation::Kind kind = NextKind(); kind > Operation::kAllocate || OneIn(16)) {
+      program_.operations.push_back(Make(kind));
+    }
+  }
+
+  Operation NextOperation() { return Make(NextKind()); }
+
+  Operation::Kind NextKind() {
     const uint64_t draw = Below(total_weight_);
-    const auto kind = static_cast<Operation::Kind>(
-        std::upper_bound(weight_through_.begin(), weight_through_.end(), draw) -
-        weight_through_.begin());
+    return static_cast<Operation::Kind>(absl::c_upper_bound(weight_through_, draw) -
+                                        weight_through_.begin());
+  }
+
+  Operation Make(Operation::Kind kind) {
     const bool allocates = kind <= Operation::kAllocateLargest;
     const bool frees = !allocates && kind <= Operation::kFreeElsewhere;
     const int fields = Operation::kTraits[kind].fields;

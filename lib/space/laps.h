@@ -1,0 +1,54 @@
+#ifndef UNFRAG_LIB_SPACE_LAPS_H_
+#define UNFRAG_LIB_SPACE_LAPS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+#include "lib/base/units.h"
+
+namespace unfrag::internal {
+
+// Stands for the sizes that a lap has asked for so far, in order. So it names one point in a lap,
+// and the last one names the whole lap.
+enum class Cue : uint64_t {};
+
+// Cuts a series of requests into laps, each of which starts with the live bytes at their ebb. In a
+// training job a lap is a step. `live` is always without the request.
+class Laps {
+ public:
+  static constexpr uint64_t kLongest = 1 << 17;  // In requests.
+
+  Cue last_cue() const { return cue_; }
+  Cue NextCue(Bytes live, Bytes size) const { return Extend(live <= ebb_ ? Cue() : cue_, size); }
+
+  // If the request starts a lap, and the one before was whole, returns that.
+  std::optional<Cue> Observe(Bytes live, Bytes size) {
+    std::optional<Cue> ended;
+    if (live <= ebb_ || --requests_left_ == 0) [[unlikely]] {
+      if (live == ebb_) ended = cue_;
+      // Either the ebb is gone for good, as after loading weights, or laps are longer than that.
+      if (live > ebb_) patience_ = std::min(2 * patience_, kLongest);
+      ebb_ = live;
+      requests_left_ = patience_;
+      cue_ = Cue();
+    }
+    cue_ = Extend(cue_, size);
+    return ended;
+  }
+
+ private:
+  static Cue Extend(Cue cue, Bytes size) {
+    constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+    return Cue{(static_cast<uint64_t>(cue) + size / kBlockStep) * kMixer};
+  }
+
+  Bytes ebb_ = kMaxBytes;
+  Cue cue_{};
+  uint64_t patience_ = 256;
+  uint64_t requests_left_ = patience_;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_SPACE_LAPS_H_
