@@ -154,9 +154,9 @@ void Assembly::Commit(Move& move) {
   block_ = move.Commit();
   NoteFills(move);
   engine_.churn += move.churn();
-  if (move.mapped_any() && engine_.options.remap && request_.anywhere() && request_.pool->lends()) {
-    request_.arena->routine().NoteNewMapping();
-  }
+  if (!engine_.options.remap || !request_.anywhere() || !request_.pool->lends()) return;
+  if (!move.achieved_growth().empty()) request_.arena->routine().NoteGrowth();
+  if (!move.churn().empty()) request_.arena->routine().NoteRemap();
 }
 
 void Assembly::NoteFills(const Move& move) {

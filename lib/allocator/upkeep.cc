@@ -175,7 +175,7 @@ absl::Status Trim(Engine& engine, Bytes keep) {
   {
     const Guard hot(engine.hot);
     engine.books.peak_live_since_trim = engine.books.counters.live_bytes;
-    for (Routine* routine : engine.books.Routines()) routine->Reset();
+    for (Routine* routine : engine.books.Routines()) routine->Forget();
   }
   engine.crowded = false;
   engine.churn = engine.churn_at_homecoming = Bytes();

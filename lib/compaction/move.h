@@ -22,7 +22,6 @@ class Move {
   Bytes wanted_growth() const;
   Bytes achieved_growth() const { return arena_.chunk_size() * created_.size(); }
 
-  bool mapped_any() const { return !mapped_.empty(); }
   // Old chunks that needed new mappings.
   Bytes churn() const { return arena_.chunk_size() * (mapped_.size() - created_.size()); }
 

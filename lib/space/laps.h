@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 
 #include "lib/base/units.h"
 
@@ -19,14 +18,19 @@ class Laps {
  public:
   static constexpr uint64_t kLongest = 1 << 17;  // In requests.
 
+  enum class Turn {
+    kNone,
+    kNextLap,  // The request starts a lap, and the one before was whole.
+    kNewEbb,   // It starts one from another level, so that the old cues mean nothing.
+  };
+
   Cue last_cue() const { return cue_; }
   Cue NextCue(Bytes live, Bytes size) const { return Extend(live <= ebb_ ? Cue() : cue_, size); }
 
-  // If the request starts a lap, and the one before was whole, returns that.
-  std::optional<Cue> Observe(Bytes live, Bytes size) {
-    std::optional<Cue> ended;
+  Turn Observe(Bytes live, Bytes size) {
+    Turn turn = Turn::kNone;
     if (live <= ebb_ || --requests_left_ == 0) [[unlikely]] {
-      if (live == ebb_) ended = cue_;
+      turn = live == ebb_ ? Turn::kNextLap : Turn::kNewEbb;
       // Either the ebb is gone for good, as after loading weights, or laps are longer than that.
       if (live > ebb_) patience_ = std::min(2 * patience_, kLongest);
       ebb_ = live;
@@ -34,7 +38,7 @@ class Laps {
       cue_ = Cue();
     }
     cue_ = Extend(cue_, size);
-    return ended;
+    return turn;
   }
 
  private:

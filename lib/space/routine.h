@@ -1,10 +1,9 @@
 #ifndef UNFRAG_LIB_SPACE_ROUTINE_H_
 #define UNFRAG_LIB_SPACE_ROUTINE_H_
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
-#include <optional>
-#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
@@ -18,9 +17,9 @@ namespace unfrag::internal {
 // Where the blocks of a repeating workload went, so that each can go there again.
 //
 // Best fit starts every lap from the layout that the last one left, and may remap for ever. A lap
-// whose blocks all return to their places needs only mappings that exist. So once the same lap has
-// needed new mappings several times, the routine is followed. A place is only a hint: whoever takes
-// one checks that it is free, as for any other block.
+// whose blocks all return to their places needs only mappings that exist. So the routine is
+// followed once the same laps keep needing new ones. A place is only a hint: whoever takes one
+// checks that it is free, as for any other block.
 class Routine {
  public:
   struct Place {
@@ -31,46 +30,52 @@ class Routine {
   explicit Routine(Bytes chunk_size) : chunk_size_(chunk_size) {}
 
   bool followed() const { return followed_; }
-  // Oldest first. Taking the first that is free is a choice that later places cannot change.
+  // For the next request, oldest first. Taking the first that is free is a choice that later places
+  // cannot change. `live` is what the arena holds without the request.
   absl::Span<const Place> PlacesFor(Bytes live, Bytes size) const;
   // Whether a place lies on the slot, whose mapping should then stay as it is.
   bool Needs(Address slot) const { return slots_.contains(slot); }
 
-  // For each request that is served, after the notes below.
+  // For each request that is served, after any of the notes below.
   void Observe(Bytes live, Range block) {
-    const std::optional<Cue> lap = laps_.Observe(live, block.size());
-    if (lap && (mapped_ || followed_)) [[unlikely]] {
-      Weigh(*lap);
+    const Cue lap = laps_.last_cue();
+    const Laps::Turn turn = laps_.Observe(live, block.size());
+    if (turn != Laps::Turn::kNone && (lap_cost_ > 0 || followed_)) [[unlikely]] {
+      turn == Laps::Turn::kNextLap ? Weigh(lap) : Forget();
     }
     if (followed_) [[unlikely]] {
       Remember(block);
     }
   }
   void NoteMiss() { missed_ = followed_; }
-  void NoteNewMapping() { mapped_ = true; }
+  void NoteGrowth() { lap_cost_ = std::max(lap_cost_, kGrowthCost); }
+  void NoteRemap() { lap_cost_ = kRemapCost; }
 
-  // Forgets the places, and wants more evidence before the next try. False if none was under way.
+  void Forget();
+  // Forgets, and wants more evidence before the next try. False if it was not followed.
   bool GiveUp();
-  void Reset() { *this = Routine(chunk_size_); }
 
  private:
-  static constexpr int kLeastEvidence = 2;
+  // Best fit makes quicker hits, and growth mostly ends by itself. So it gets more laps to do so.
+  static constexpr int kGrowthCost = 1;
+  static constexpr int kRemapCost = 4;
+  static constexpr int kLeastEvidence = 3 * kRemapCost;
 
   [[gnu::noinline]] void Weigh(Cue lap);
   [[gnu::noinline]] void Remember(Range block);
 
   Laps laps_;
+  int lap_cost_ = 0;
   bool followed_ = false;
-  bool mapped_ = false;  // In this lap.
   bool missed_ = false;  // In this request.
 
   std::array<Cue, 16> recent_laps_{};
   size_t novel_laps_ = 0;
-  int evidence_ = 0;  // Laps that were seen before, less those that were not.
+  int evidence_ = 0;  // The cost of laps that were seen before, less something for each other lap.
   int evidence_needed_ = kLeastEvidence;
-  int mapping_laps_ = 0;  // While followed.
+  int costly_laps_ = 0;  // While followed.
 
-  Bytes chunk_size_;
+  const Bytes chunk_size_;
   absl::flat_hash_map<Cue, absl::InlinedVector<Place, 1>> places_;
   size_t place_count_ = 0;
   absl::flat_hash_set<Address> slots_;
