@@ -1,4 +1,4 @@
-// Warm is free: no memory calls, no heap, no waiting behind other threads, and small books.
+// Hits are free: no memory calls, no heap, no waiting behind other threads, and small books.
 
 #include <malloc.h>
 
@@ -6,8 +6,6 @@
 #include <map>
 #include <random>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "tests/support/device_fixture.h"
 
 namespace {
@@ -28,86 +26,6 @@ namespace unfrag::test {
 namespace {
 
 using WarmPathTest = DeviceTest;
-
-// One step of a program that repeats: blocks of mixed sizes and lifetimes, all freed by its end.
-class RepeatingStep {
- public:
-  RepeatingStep(unsigned seed, size_t streams) {
-    std::mt19937 random(seed);
-    std::array<uint64_t, kSlots> sizes{};
-    uint64_t live = 0;
-    for (int i = 0; i < 300; ++i) {
-      const size_t slot = random() % kSlots;
-      const uint64_t bytes = 1 + random() % (random() % 2 == 0 ? kMiB : 200 * kMiB);
-      live += bytes - std::exchange(sizes[slot], bytes);
-      peak_live_bytes_ = std::max(peak_live_bytes_, live);
-      rows_.push_back({slot, bytes, random() % streams});
-    }
-  }
-
-  uint64_t peak_live_bytes() const { return peak_live_bytes_; }
-
-  void Run(Allocator& allocator, const std::vector<Stream>& streams) const {
-    std::array<void*, kSlots> blocks{};
-    for (const auto& [slot, bytes, stream] : rows_) {
-      Must(allocator.Free(blocks[slot]));
-      blocks[slot] = Must(allocator.Allocate(bytes, streams[stream]));
-      if (const perf::Simulator* simulator = TestGpu().simulator()) {
-        simulator->launch(streams[stream], AddressOf(blocks[slot]), bytes, UNFRAG_SIM_WRITE);
-      }
-    }
-    for (void* block : blocks) Must(allocator.Free(block));
-    Must(TestGpu().Synchronize());
-  }
-
- private:
-  static constexpr size_t kSlots = 48;
-  struct Row {
-    size_t slot;
-    uint64_t bytes;
-    size_t stream;
-  };
-
-  std::vector<Row> rows_;
-  uint64_t peak_live_bytes_ = 0;
-};
-
-class SteadyStateTest : public DeviceTest {
- protected:
-  // `lag` is the simulator's setting; one stream does not care.
-  void ExpectToSettle(size_t stream_count, double capacity_over_peak, const char* lag = nullptr) {
-    constexpr int kMostSteps = 200;
-    constexpr int kQuietSteps = 10;
-    for (unsigned seed = 0; seed < 4; ++seed) {
-      SCOPED_TRACE(absl::StrCat("seed ", seed));
-      if (lag != nullptr) Must(Sim().Configure(lag));
-      const RepeatingStep step(seed, stream_count);
-      Start(
-          static_cast<uint64_t>(capacity_over_peak * static_cast<double>(step.peak_live_bytes())));
-      std::vector<Stream> streams(stream_count);
-      for (Stream& stream : streams) stream = NewAttachedStream();
-      std::vector<uint64_t> calls;  // By step.
-      int quiet = 0;
-      while (quiet < kQuietSteps && calls.size() < kMostSteps) {
-        const DriverCounts before = stats().driver;
-        step.Run(allocator(), streams);
-        calls.push_back(stats().driver.map - before.map + stats().driver.unmap - before.unmap);
-        quiet = calls.back() == 0 ? quiet + 1 : 0;
-      }
-      EXPECT_EQ(quiet, kQuietSteps) << "maps and unmaps by step: " << absl::StrJoin(calls, " ");
-      StartOver();
-    }
-  }
-};
-
-TEST_F(SteadyStateTest, OneStreamWithRoomStopsCallingTheDriver) { ExpectToSettle(1, 3); }
-TEST_F(SteadyStateTest, ThreeStreamsWithRoomStopCallingTheDriver) {
-  ExpectToSettle(3, 3, "lag=step");
-}
-
-TEST_F(SteadyStateTest, ThreeIdleStreamsGetTheSlackToStopCallingTheDriver) {
-  ExpectToSettle(3, 3, "lag=none");
-}
 
 TEST_F(WarmPathTest, HitsUseNoHeapAndNoDriverCallButARareFence) {
   Start(kGiB);

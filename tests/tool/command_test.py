@@ -1,5 +1,6 @@
 """The `unfrag` command on CSV traces, as a user or a script meets it."""
 
+import gzip
 import contextlib
 import os
 import pty
@@ -45,6 +46,28 @@ class ReplayTest(ToolTest):
         live = 21361046928
         result = self.json("replay", trace, "--verify", "--capacity", live * 105 // 100)
         self.assertEqual(result["peak_live_bytes"], live)
+
+    def test_a_real_step_repeated_near_the_limit_stops_calling_the_driver(self):
+        with gzip.open(TRACES / "llama-fsdp1.csv.gz", "rt") as trace:
+            steps = trace.read().split("step,,,\n")
+        # It frees one small block of the step before, and leaves one of its own.
+        rows = [row.split(",") for row in steps[12].splitlines()]
+        freed = {block for op, block, *_ in rows if op == "free"}
+        own = freed & {block for op, block, *_ in rows if op == "alloc"}
+
+        def repeated(times):
+            text = "step,,,\n".join(steps[:2])
+            for lap in range(1, times + 1):
+                text += "step,,,\n" + "".join(
+                    f"{op},{int(block) + lap * 10**7},{size},{stream}\n"
+                    for op, block, size, stream in rows
+                    if block in own
+                )
+            return self.write(text)
+
+        capacity = self.json("replay", repeated(1))["peak_live_bytes"] * 103 // 100
+        results = [self.json("replay", repeated(n), "--capacity", capacity) for n in (20, 40)]
+        self.assertEqual(results[0]["driver"], results[1]["driver"])
 
     def test_version_1_stays_readable(self):
         result = self.json("replay", DATA / "version1.csv", "--verify")

@@ -1,0 +1,206 @@
+// A step that repeats stops costing memory calls, with room on the device or without.
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tests/support/device_fixture.h"
+
+namespace unfrag::test {
+namespace {
+
+constexpr size_t kSlots = 48;
+constexpr double kNearlyFull = 1.12;
+
+enum class Timing { kAtOnce, kAtStepEnd, kAtRandom };
+
+struct Job {
+  size_t streams = 3;
+  double capacity_over_peak = kNearlyFull;
+  const char* options = "";
+  const char* machine = "";  // Settings of the simulator.
+  Timing timing = Timing::kAtStepEnd;
+  size_t weights = 0;  // Blocks that are never freed.
+  size_t carried = 0;  // Of the slots, those whose last block lives on into the next step.
+};
+
+// A step of 300 random blocks, half of them small and the others up to 200 MiB, in slots that each
+// hold one at a time.
+struct Script {
+  struct Row {
+    size_t slot;
+    uint64_t bytes;
+    size_t stream;
+  };
+
+  Script(const Job& job, unsigned seed) : weights(job.weights), rows(300) {
+    std::mt19937 random(seed);
+    const auto size = [&] { return 1 + random() % (random() % 2 == 0 ? kMiB : 200 * kMiB); };
+    for (Row& row : rows) row = {random() % kSlots, size(), random() % job.streams};
+    uint64_t live = 0;
+    for (uint64_t& bytes : weights) live += bytes = size();
+    std::array<uint64_t, kSlots> sizes{};
+    for (int step = 0; step < 2; ++step) {
+      for (const Row& row : rows) {
+        live += row.bytes - std::exchange(sizes[row.slot], row.bytes);
+        peak_live_bytes = std::max(peak_live_bytes, live);
+      }
+      for (size_t slot = job.carried; slot < kSlots; ++slot) live -= std::exchange(sizes[slot], 0);
+    }
+  }
+
+  std::vector<uint64_t> weights;
+  std::vector<Row> rows;
+  uint64_t peak_live_bytes = 0;
+};
+
+class SteadyStateTest : public DeviceTest {
+ protected:
+  static constexpr unsigned kSeeds = 4;
+
+  void Begin(const Job& job, unsigned seed) {
+    job_ = job;
+    script_ = Script(job, seed);
+    blocks_ = {};
+    if (job.timing == Timing::kAtOnce) Must(Sim().Configure("lag=none"));
+    if (*job.machine != '\0') Must(Sim().Configure(job.machine));
+    const double capacity = job.capacity_over_peak * static_cast<double>(script_.peak_live_bytes);
+    Start(static_cast<uint64_t>(capacity), job.options);
+    job_streams_.resize(job.streams);
+    for (Stream& stream : job_streams_) stream = NewAttachedStream();
+    for (const uint64_t bytes : script_.weights) Write(bytes, job_streams_[0]);
+  }
+
+  // Returns its memory calls. Every chunk that is created is mapped too.
+  uint64_t Step() {
+    const DriverCounts before = stats().driver;
+    for (const auto& [slot, bytes, stream] : script_.rows) {
+      Must(allocator().Free(blocks_[slot]));
+      blocks_[slot] = Write(bytes, job_streams_[stream]);
+      if (job_.timing == Timing::kAtRandom) Sim().advance_any(random_(), random_() % 3);
+    }
+    for (size_t slot = job_.carried; slot < kSlots; ++slot) {
+      Must(allocator().Free(std::exchange(blocks_[slot], nullptr)));
+    }
+    Finish();
+    const DriverCounts after = stats().driver;
+    return after.map - before.map + after.unmap - before.unmap + after.release - before.release;
+  }
+
+  void StepUntilQuiet(size_t most_steps = 20) {
+    constexpr size_t kQuietSteps = 20;
+    std::vector<uint64_t> calls;
+    size_t quiet = 0;
+    while (quiet < kQuietSteps && calls.size() - quiet <= most_steps) {
+      calls.push_back(Step());
+      quiet = calls.back() == 0 ? quiet + 1 : 0;
+    }
+    EXPECT_EQ(quiet, kQuietSteps) << "memory calls by step: " << absl::StrJoin(calls, " ");
+  }
+
+  void ExpectToSettle(const Job& job, size_t most_steps = 20) {
+    for (unsigned seed = 0; seed < kSeeds; ++seed) {
+      SCOPED_TRACE(absl::StrCat("seed ", seed));
+      Begin(job, seed);
+      StepUntilQuiet(most_steps);
+      StartOver();
+    }
+  }
+
+  Script script_{Job(), 0};
+
+ private:
+  // The simulator reports any two writes to the same bytes that nothing orders.
+  void* Write(uint64_t bytes, Stream stream) {
+    void* block = Must(allocator().Allocate(bytes, stream));
+    if (const perf::Simulator* simulator = TestGpu().simulator()) {
+      simulator->launch(stream, AddressOf(block), bytes, UNFRAG_SIM_WRITE);
+    }
+    return block;
+  }
+
+  Job job_;
+  std::vector<Stream> job_streams_;
+  std::array<void*, kSlots> blocks_{};
+  std::mt19937 random_;
+};
+
+TEST_F(SteadyStateTest, WithRoom) {
+  for (const size_t streams : {1, 3}) {
+    ExpectToSettle({.streams = streams, .capacity_over_peak = 3}, /*most_steps=*/60);
+  }
+}
+
+TEST_F(SteadyStateTest, WithRoomAndIdleStreams) {
+  ExpectToSettle({.capacity_over_peak = 3, .timing = Timing::kAtOnce}, /*most_steps=*/60);
+}
+
+TEST_F(SteadyStateTest, OnANearlyFullDevice) {
+  for (const size_t streams : {1, 3}) ExpectToSettle({.streams = streams});
+}
+
+TEST_F(SteadyStateTest, OnANearlyFullDeviceWheneverWorkEnds) {
+  for (const Timing timing : {Timing::kAtOnce, Timing::kAtRandom}) {
+    ExpectToSettle({.timing = timing});
+  }
+}
+
+TEST_F(SteadyStateTest, OnANearlyFullDeviceUnderEachStreamRule) {
+  for (const char* options : {"reuse=declared_streams", "reuse=same_stream", "stream_waits=off"}) {
+    SCOPED_TRACE(options);
+    ExpectToSettle({.options = options});
+  }
+}
+
+TEST_F(SteadyStateTest, WithWeightsAndAFewBlocksThatOutliveTheStep) {
+  ExpectToSettle({.weights = 20, .carried = 2}, /*most_steps=*/60);
+}
+
+TEST_F(SteadyStateTest, WithLittleSlackAndWithoutHoldingMore) {
+  for (unsigned seed = 0; seed < kSeeds; ++seed) {
+    Begin({.streams = 1, .capacity_over_peak = 3, .options = "slack=1%"}, seed);
+    StepUntilQuiet();
+    EXPECT_LE(stats().peak_physical_bytes, script_.peak_live_bytes * 109 / 100) << "seed " << seed;
+    StartOver();
+  }
+}
+
+TEST_F(SteadyStateTest, AStepThatCarriesAllItsBlocksSettlesGivenRoom) {
+  ExpectToSettle({.streams = 1, .capacity_over_peak = 3, .carried = kSlots}, /*most_steps=*/200);
+}
+
+TEST_F(SteadyStateTest, AStepThatNeverSettlesStillFitsAndItsMappingsAreBounded) {
+  Begin({.carried = kSlots}, /*seed=*/1);
+  for (int step = 0; step < 100; ++step) {
+    ASSERT_GT(Step(), 0U) << "it settled, so this test needs a harder step";
+    const uint64_t chunks = stats().driver.create - stats().driver.release;
+    ASSERT_LE(stats().stale_mappings, 4 * (1024 + 2 * chunks) + 200);
+  }
+}
+
+TEST_F(SteadyStateTest, ItMakesNoStreamWaitWhileThePolicyWouldGrow) {
+  Begin({.capacity_over_peak = 5, .options = "wait_slack=300%", .timing = Timing::kAtRandom}, 0);
+  for (int step = 0; step < 40; ++step) Step();
+  EXPECT_EQ(stats().stream_waits + stats().host_waits, 0U);
+}
+
+TEST_F(SteadyStateTest, TheMappingsThatItKeepsGiveWayToABlockThatNeedsTheirAddresses) {
+  Begin({.machine = "address_space=9GiB", .weights = 4}, /*seed=*/0);
+  StepUntilQuiet();
+  Drop(Keep(Must(allocator().LargestAllocation())));
+  StepUntilQuiet(/*most_steps=*/60);
+}
+
+TEST_F(SteadyStateTest, ATrimGivesEverythingBackAndTheStepSettlesAgain) {
+  Begin({}, /*seed=*/0);
+  StepUntilQuiet();
+  Must(allocator().Trim());
+  EXPECT_EQ(Physical() + stats().stale_mappings + stats().address_bytes, 0U);
+  StepUntilQuiet();
+}
+
+}  // namespace
+}  // namespace unfrag::test

@@ -1,0 +1,121 @@
+#include "lib/space/routine.h"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "tests/space/drawn_arena.h"
+#include "tests/support/expect.h"
+
+namespace unfrag::internal {
+namespace {
+
+// Laps of two blocks, which are both live at the end.
+class RoutineTest : public testing::Test {
+ protected:
+  static constexpr Bytes kSlot = DrawnArena::kSlot;
+  enum class Cost { kNone, kGrowth, kRemap };
+
+  void Lap(Cost cost, size_t second_at = 1, Bytes second_size = kSlot) {
+    routine_.Observe(ebb_, Range::At(DrawnArena::SlotAt(0), kSlot));
+    if (cost == Cost::kGrowth) routine_.NoteGrowth();
+    if (cost == Cost::kRemap) routine_.NoteRemap();
+    routine_.Observe(ebb_ + kSlot, Range::At(DrawnArena::SlotAt(second_at), second_size));
+  }
+
+  int LapsUntil(bool followed, Cost cost) {
+    int laps = 0;
+    for (; routine_.followed() != followed && laps < 10'000; ++laps) Lap(cost);
+    return laps;
+  }
+
+  Routine routine_{kSlot};
+  Bytes ebb_;
+};
+
+TEST_F(RoutineTest, LapsThatCostNothingAreLeftToBestFit) {
+  EXPECT_EQ(LapsUntil(true, Cost::kNone), 10'000);
+}
+
+TEST_F(RoutineTest, SoAreLapsThatAllDiffer) {
+  for (uint64_t lap = 1; lap < 1000; ++lap) {
+    Lap(Cost::kRemap, 1, kBlockStep * lap);
+    ASSERT_FALSE(routine_.followed());
+  }
+}
+
+TEST_F(RoutineTest, TheFifthLapOfRemapsIsFollowed) { EXPECT_EQ(LapsUntil(true, Cost::kRemap), 5); }
+
+TEST_F(RoutineTest, GrowthGetsLongerToEndByItself) {
+  EXPECT_EQ(LapsUntil(true, Cost::kGrowth), 14);
+}
+
+TEST_F(RoutineTest, LapsAreFoundAboveWeightsThatStay) {
+  Lap(Cost::kGrowth);
+  ebb_ = MiB(1000);
+  EXPECT_LT(LapsUntil(true, Cost::kRemap), 200);
+}
+
+TEST_F(RoutineTest, ARequestKeepsItsPlacesOldestFirstAndTheirSlotsAreNeeded) {
+  LapsUntil(true, Cost::kRemap);
+  for (const size_t slot : {7, 1, 4}) Lap(Cost::kNone, slot);
+  routine_.Observe(ebb_, Range::At(DrawnArena::SlotAt(0), kSlot));
+  std::vector<uint64_t> slots;
+  for (const Routine::Place& place : routine_.PlacesFor(kSlot, kSlot)) {
+    slots.push_back((place.address - DrawnArena::SlotAt(0)) / kSlot);
+  }
+  EXPECT_EQ(slots, (std::vector<uint64_t>{1, 7, 4}));
+  EXPECT_TRUE(routine_.PlacesFor(kSlot, kSlot * 2).empty());
+  EXPECT_TRUE(routine_.Needs(DrawnArena::SlotAt(7)));
+  EXPECT_FALSE(routine_.Needs(DrawnArena::SlotAt(8)));
+}
+
+TEST_F(RoutineTest, ItIsDroppedWhenTheLapsChange) {
+  LapsUntil(true, Cost::kRemap);
+  for (uint64_t lap = 1; lap <= 4; ++lap) Lap(Cost::kNone, 1, kBlockStep * lap);
+  EXPECT_FALSE(routine_.followed());
+  EXPECT_FALSE(routine_.Needs(DrawnArena::SlotAt(0)));
+}
+
+TEST_F(RoutineTest, OneThatDoesNotPayIsTriedEverMoreSeldom) {
+  int last_pause = LapsUntil(true, Cost::kRemap);
+  for (int attempt = 0; attempt < 4; ++attempt) {
+    EXPECT_LE(LapsUntil(false, Cost::kRemap), 50);
+    const int pause = LapsUntil(true, Cost::kRemap);
+    EXPECT_GT(pause, 2 * std::exchange(last_pause, pause));
+  }
+}
+
+// Follows a routine whose laps are one block in the fourth slot.
+void FollowOneBlock(Arena& arena) {
+  const Range block = Range::At(DrawnArena::SlotAt(3), DrawnArena::kSlot);
+  while (!arena.routine().followed()) {
+    arena.routine().NoteRemap();
+    arena.routine().Observe(arena.live_bytes(), block);
+  }
+}
+
+TEST(ArenaRoutineTest, AHitTakesItsPlaceAndItsFreeLeavesSettledMemoryToOthers) {
+  DrawnArena drawn("o#ooooo#");
+  FollowOneBlock(drawn.arena);
+  Span* block = drawn.arena.Hit(DrawnArena::kSlot, kBlockStep, StreamId{1});
+  ASSERT_EQ(drawn.Draw(), "o # o # ooo #");
+  block->pending = DrawnArena::PendingOn(StreamId{1});
+  drawn.arena.Free(block);
+  EXPECT_EQ(drawn.Draw(), "o # o 1 ooo #");
+  EXPECT_OK(drawn.arena.Audit());
+  drawn.arena.MergeSettled();
+  EXPECT_EQ(drawn.Draw(), "o # 11111 #");
+  EXPECT_OK(drawn.arena.Audit());
+}
+
+TEST(ArenaRoutineTest, APlaceThatIsNotReadyIsNoHit) {
+  for (const char* picture : {"oo#2#", "ooo#o", "ooo.o"}) {
+    DrawnArena drawn(picture);
+    FollowOneBlock(drawn.arena);
+    EXPECT_EQ(drawn.arena.Hit(DrawnArena::kSlot, kBlockStep, StreamId{1}), nullptr) << picture;
+  }
+}
+
+}  // namespace
+}  // namespace unfrag::internal
