@@ -42,8 +42,11 @@ absl::StatusOr<Served> Serve(Engine& engine, PoolId pool, Request& request)
     block = request.arena->TakeAligned(request.size, request.alignment, request.stream,
                                        Arena::kQuickSearch);
   }
-  if (block == nullptr) return ServeMiss(engine, request);
-  return Served{block, request.arena};
+  if (block != nullptr) return Served{block, request.arena};
+  UNFRAG_ASSIGN(const Served served, ServeMiss(engine, request));
+  const Guard hot(engine.hot);
+  served.arena->routine().NoteMiss(served.waited);
+  return served;
 }
 
 }  // namespace
@@ -133,9 +136,9 @@ absl::Status ReserveAhead(Engine& engine, Bytes bytes) {
   std::vector<Served> taken;
   const absl::Cleanup free_all = [&] {
     const Guard hot(engine.hot);
-    for (const auto& [block, arena] : taken) {
-      block->pending = {};
-      arena->Free(block);
+    for (const Served& served : taken) {
+      served.block->pending = {};
+      served.arena->Free(served.block);
     }
   };
   for (Arena* arena : pool->arenas()) {

@@ -23,8 +23,11 @@ class Borrower {
   absl::StatusOr<bool> BorrowOldestFit();
   // All that was freed up to the next fence, wherever it could help. False if nothing is left.
   absl::StatusOr<bool> BorrowOldest();
+  // Just that memory, as far as it can be borrowed.
   absl::Status Borrow(const Whereabouts& memory);
 
+  // The request's arena, and those that it may take chunks from.
+  std::vector<Arena*> Sources() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.hot);
   // The free bytes in the request's arena that no stream may use yet.
   Bytes BlockedBytes() const;
   // If not, only a host wait passes pending memory on to another stream.
@@ -39,7 +42,6 @@ class Borrower {
   Pending Adopted(const Pending& work) const;
   void AdoptSpans(Arena& arena, absl::FunctionRef<bool(const Span&)> wanted) const;
   bool takes_chunks() const { return engine_.options.remap && !request_.pool->pinned(); }
-  std::vector<Arena*> Sources() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.hot);
 
   Engine& engine_;
   const Request& request_;

@@ -62,8 +62,7 @@ struct Engine {
   Mutex slow;
   ChunkStore chunks ABSL_GUARDED_BY(slow);
   Bytes budget ABSL_GUARDED_BY(slow);
-  // Whether a stream, or the host in its stead, has had to wait because nothing more could be held,
-  // since the last trim.
+  // Whether a stream has had to wait because nothing more could be held, since the last trim.
   bool crowded ABSL_GUARDED_BY(slow) = false;
   // Bytes of moves that took driver calls: since the last trim, and as of the last homecoming.
   Bytes churn ABSL_GUARDED_BY(slow);

@@ -31,13 +31,9 @@ class Miss {
       request_.arena = other_arena();
       UNFRAG_ASSIGN(served, TrySteps());
     }
-    const bool waited = borrower_.enabled() ? borrower_.waited() : waited_on_host_ && served;
-    if (waited && full()) engine_.crowded = true;
-    if (served) {
-      const Guard hot(engine_.hot);
-      request_.arena->routine().NoteMiss();
-      return Served{assembly_.block(), request_.arena};
-    }
+    if (borrower_.waited() && full()) engine_.crowded = true;
+    const bool waited = borrower_.enabled() ? borrower_.waited() : waited_on_host_;
+    if (served) return Served{assembly_.block(), request_.arena, waited};
     if (!assembly_.address_error().ok()) return assembly_.address_error();
     return OutOfMemory(engine_, request_.bytes, request_.stream, assembly_.driver_refusal());
   }
@@ -57,7 +53,7 @@ class Miss {
   absl::StatusOr<bool> TakeFreeRange() {
     {
       const Guard hot(engine_.hot);
-      request_.arena->MergeSettled();
+      for (Arena* arena : borrower_.Sources()) arena->MergeSettled();
     }
     if (request_.at) {
       UNFRAG_TRY(borrower_.Borrow({.ranges = {Range::At(*request_.at, request_.size)}}));
@@ -65,7 +61,7 @@ class Miss {
     return assembly_.TakeFreeRange();
   }
 
-  // Serves nothing, but the later steps go by what it finds.
+  // Serves nothing. It finds out how much could be held, and drops a routine that risks too much.
   absl::StatusOr<bool> TakeStock() {
     engine_.slow.AssumeHeld();
     UNFRAG_TRY(assembly_.MeasureCapacity());
@@ -144,12 +140,12 @@ class Miss {
         Bytes(std::max(decision_.remap_above_bytes, decision_.wait_above_bytes)));
   }
 
-  // Where streams cannot wait, pending memory alone would cause a trade in every lap, and each
-  // trade takes chunks from under the other arena's routine.
+  // Where the host waits in every lap anyway, it may as well do so before a trade takes chunks from
+  // under the other arena's routine.
   bool WaitingBeatsTrading() const {
     if (borrower_.enabled() || waited_on_host_) return false;
     const Guard hot(engine_.hot);
-    return other_arena()->routine().followed();
+    return other_arena()->routine().waits();
   }
 
   // Whether no amount of waiting could help. Hosts probe with such requests, so they must be cheap.

@@ -13,6 +13,7 @@ namespace unfrag::internal {
 struct Served {
   Span* block = nullptr;
   Arena* arena = nullptr;
+  bool waited = false;  // Its stream did, or the host where streams may not.
 };
 
 // Does all that can be done for a request, from the cheapest step to the dearest.

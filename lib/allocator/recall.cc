@@ -13,7 +13,7 @@
 namespace unfrag::internal {
 namespace {
 
-// Of the capacity beyond the peak live bytes, one part in this many must stay in whole chunks.
+// Of the capacity beyond the routine's peak, one part in this many must stay in whole chunks.
 constexpr uint64_t kMarginParts = 6;
 
 using Places = absl::InlinedVector<Routine::Place, 4>;
@@ -26,32 +26,36 @@ Places KnownPlaces(Engine& engine, const Request& request) {
   return {places.begin(), places.end()};
 }
 
-// One request's try at one place, from the cheapest way to the dearest.
-class Visit {
+// One request's round of its places.
+class Round {
  public:
-  Visit(Engine& engine, Request request, Routine::Place place)
+  Round(Engine& engine, Request request)
       : engine_(engine),
         request_(std::move(request)),
-        missed_(place.missed),
-        assembly_(engine, request_, outlook_) {
-    request_.at = place.address;
-  }
+        assembly_(engine, request_, outlook_),
+        borrower_(engine, request_, outlook_) {}
 
-  absl::StatusOr<Span*> Serve() {
+  Span* block() const { return assembly_.block(); }
+
+  // Tries one place, from the cheapest way to the dearest.
+  absl::StatusOr<bool> Visit(Routine::Place place) {
     engine_.slow.AssumeHeld();
-    if (request_.at->RoundDown(request_.alignment) != *request_.at || !IsFree()) return nullptr;
+    request_.at = place.address;
+    if (place.address.RoundDown(request_.alignment) != place.address || !IsFree()) return false;
     // What was a miss fences the streams again: a later fence would cover later work too.
-    if (!missed_ && Take()) return assembly_.block();
-    UNFRAG_ASSIGN(outlook_, CatchUp(engine_, request_.stream, Settling::kByRule));
-    if (!IsFree() || Take()) return assembly_.block();
+    if ((caught_up_ || !place.missed) && Take()) return true;
+    if (!std::exchange(caught_up_, true)) {
+      UNFRAG_ASSIGN(outlook_, CatchUp(engine_, request_.stream, Settling::kByRule));
+      if (!IsFree()) return false;
+      if (Take()) return true;
+    }
 
-    if (MayGrowInstead()) return nullptr;
-    Borrower borrower(engine_, request_, outlook_);
-    UNFRAG_TRY(borrower.Borrow(memory_));
-    if (Take()) return assembly_.block();
-    if (borrower.enabled() || !engine_.crowded || outlook_.capturing) return nullptr;
+    if (!RoutineWaits()) return false;
+    UNFRAG_TRY(borrower_.Borrow(memory_));
+    if (Take()) return true;
+    if (borrower_.enabled() || outlook_.capturing) return false;
     UNFRAG_ASSIGN(outlook_, WaitAndCatchUp(engine_, request_.stream));
-    return Take() ? assembly_.block() : nullptr;
+    return IsFree() && Take();
   }
 
  private:
@@ -65,47 +69,46 @@ class Visit {
     return memory.has_value();
   }
 
-  bool Take() {
-    if (assembly_.Revive()) return true;
-    // A chunk can move only out of a single span.
-    {
-      const Guard hot(engine_.hot);
-      const auto wanted = [&](const Span& span) { return !memory_.Within(span.range()).empty(); };
-      bool usable = true;
-      request_.arena->ForEachPending(Bytes(), [&](const Span* span) {
-        usable &= span->pending.UsableBy(request_.stream) || !wanted(*span);
-      });
-      if (!usable) return false;
-      request_.arena->MergeSettledInto(wanted);
-    }
-    return assembly_.Revive();
+  bool Take() { return assembly_.Revive() || (MergeIfUsable() && assembly_.Revive()); }
+
+  // A chunk can move only out of a single span.
+  bool MergeIfUsable() {
+    const Guard hot(engine_.hot);
+    const auto wanted = [&](const Span& span) { return !memory_.Within(span.range()).empty(); };
+    bool usable = true;
+    request_.arena->ForEachPending(Bytes(), [&](const Span* span) {
+      usable &= span->pending.UsableBy(request_.stream) || !wanted(*span);
+    });
+    if (usable) request_.arena->MergeSettledInto(wanted);
+    return usable;
   }
 
-  // A routine makes streams wait no sooner than a miss would.
-  bool MayGrowInstead() {
-    engine_.slow.AssumeHeld();
-    if (engine_.crowded) return false;
-    const Bytes mark(Decide(engine_, request_.bytes).wait_above_bytes);
-    return engine_.chunks.physical() + request_.size.RoundUp(request_.arena->chunk_size()) <= mark;
+  bool RoutineWaits() const {
+    const Guard hot(engine_.hot);
+    return request_.arena->routine().waits();
   }
 
   Engine& engine_;
   Request request_;
-  const bool missed_;
   Outlook outlook_;
   Assembly assembly_;
-  Whereabouts memory_;
+  Borrower borrower_;
+  Whereabouts memory_;  // Of the place that is being visited.
+  bool caught_up_ = false;
 };
 
 }  // namespace
 
 absl::StatusOr<Span*> Recall(Engine& engine, const Request& request) {
-  for (const Routine::Place place : KnownPlaces(engine, request)) {
-    UNFRAG_ASSIGN(Span* const block, Visit(engine, request, place).Serve());
-    if (block == nullptr) continue;
+  const Places places = KnownPlaces(engine, request);
+  if (places.empty()) return nullptr;
+  Round round(engine, request);
+  for (const Routine::Place place : places) {
+    UNFRAG_ASSIGN(const bool served, round.Visit(place));
+    if (!served) continue;
     const Guard hot(engine.hot);
     ++engine.books.counters.misses;
-    return block;
+    return round.block();
   }
   return nullptr;
 }
@@ -114,9 +117,11 @@ void LeaveRoutineIfRisky(Engine& engine, const Request& request, Bytes capacity)
   if (KnownPlaces(engine, request).empty()) return;
   const Census census = TakeCensus(engine);
   const Guard hot(engine.hot);
-  const Bytes stranded = engine.chunks.physical().Beyond(census.live + census.free());
-  const Bytes spare = capacity.Beyond(Bytes(engine.books.peak_live_since_trim));
-  if (stranded > spare - spare / kMarginParts) request.arena->routine().GiveUp();
+  Arena& arena = *request.arena;
+  const Bytes taken = census.live + census.pinned;
+  const Bytes stranded = engine.chunks.physical().Beyond(taken + census.free());
+  const Bytes spare = capacity.Beyond(taken + arena.routine().peak().Beyond(arena.live_bytes()));
+  if (stranded > spare - spare / kMarginParts) arena.routine().GiveUp();
 }
 
 }  // namespace unfrag::internal

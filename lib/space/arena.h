@@ -21,9 +21,10 @@ namespace unfrag::internal {
 // The addresses that one kind of chunk backs, and what each stretch of them is doing. Chunks sit
 // in "slots", at multiples of their size. Pure bookkeeping: no driver, no lock.
 //
-// No stream may use both of two neighbouring free spans: such spans are merged. Only while blocks
-// go by the routine is settled memory kept apart from pending memory. Merged, it would belong to
-// one stream, and the place in it may be another's.
+// No stream may use both of two neighbouring free spans: such spans are merged. But from the
+// first request that has a place in the routine until MergeSettled, settled memory is kept apart
+// from pending memory. Merged, it would belong to one stream, and the places in it may be
+// another's.
 class Arena {
  public:
   struct Region {

@@ -12,6 +12,11 @@ namespace unfrag::internal {
 // and the last one names the whole lap.
 enum class Cue : uint64_t {};
 
+struct Lap {
+  Cue cue;
+  uint64_t requests;
+};
+
 // Cuts a series of requests into laps, each of which starts with the live bytes at their ebb. In a
 // training job a lap is a step. `live` is always without the request.
 class Laps {
@@ -24,7 +29,7 @@ class Laps {
     kNewEbb,   // It starts one from another level, so that the old cues mean nothing.
   };
 
-  Cue last_cue() const { return cue_; }
+  Lap so_far() const { return {cue_, patience_ - requests_left_ + 1}; }
   Cue NextCue(Bytes live, Bytes size) const { return Extend(live <= ebb_ ? Cue() : cue_, size); }
 
   Turn Observe(Bytes live, Bytes size) {

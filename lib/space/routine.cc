@@ -10,6 +10,11 @@ namespace {
 constexpr int kMostEvidenceNeeded = 1 << 13;
 // Blocks that outlive a lap push others from their places, and that takes some laps to die down.
 constexpr int kMostCostlyLaps = 48;
+// Beyond this a request is not finding its old places, and looking at them all is slow.
+constexpr size_t kMostPlacesPerCue = 16;
+// Each scratch block at the ebb is a lap of its own. Only its remaps say anything: it grows while
+// the host runs ahead, and it is quiet whatever the long laps do.
+constexpr uint64_t kTellingLap = 16;
 
 }  // namespace
 
@@ -20,7 +25,8 @@ absl::Span<const Routine::Place> Routine::PlacesFor(Bytes live, Bytes size) cons
 }
 
 void Routine::Forget() {
-  followed_ = missed_ = false;
+  followed_ = missed_ = waits_ = false;
+  peak_ = Bytes();
   lap_cost_ = evidence_ = costly_laps_ = 0;
   places_ = {};
   place_count_ = 0;
@@ -34,10 +40,11 @@ bool Routine::GiveUp() {
   return true;
 }
 
-void Routine::Weigh(Cue lap) {
+void Routine::Weigh(Lap lap) {
   const int cost = std::exchange(lap_cost_, 0);
-  if (!absl::c_linear_search(recent_laps_, lap)) {
-    recent_laps_[novel_laps_++ % recent_laps_.size()] = lap;
+  if (cost < kRemapCost && lap.requests < kTellingLap) return;
+  if (!absl::c_linear_search(recent_laps_, lap.cue)) {
+    recent_laps_[novel_laps_++ % recent_laps_.size()] = lap.cue;
     evidence_ = std::max(0, evidence_ - kRemapCost);
   } else if (cost == 0) {
     evidence_ = evidence_needed_ = kLeastEvidence;  // Following has paid.
@@ -51,15 +58,16 @@ void Routine::Weigh(Cue lap) {
   }
 }
 
-void Routine::Remember(Range block) {
+void Routine::Remember(Bytes live, Range block) {
+  peak_ = std::max(peak_, live + block.size());
   const bool missed = std::exchange(missed_, false);
-  auto& places = places_[laps_.last_cue()];
+  auto& places = places_[laps_.so_far().cue];
   const auto same = [&](const Place& place) { return place.address == block.begin; };
   if (absl::c_any_of(places, same)) return;
   places.push_back({block.begin, missed});
   const Range slots = block.Outer(chunk_size_);
   for (Address slot = slots.begin; slot < slots.end; slot += chunk_size_) slots_.insert(slot);
-  if (++place_count_ > Laps::kLongest) GiveUp();
+  if (places.size() > kMostPlacesPerCue || ++place_count_ > Laps::kLongest) GiveUp();
 }
 
 }  // namespace unfrag::internal

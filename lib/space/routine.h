@@ -30,6 +30,9 @@ class Routine {
   explicit Routine(Bytes chunk_size) : chunk_size_(chunk_size) {}
 
   bool followed() const { return followed_; }
+  // Whether its misses have had to wait for queued work. Only then is a place worth a wait.
+  bool waits() const { return waits_; }
+  Bytes peak() const { return peak_; }  // Of the live bytes, while followed.
   // For the next request, oldest first. Taking the first that is free is a choice that later places
   // cannot change. `live` is what the arena holds without the request.
   absl::Span<const Place> PlacesFor(Bytes live, Bytes size) const;
@@ -38,16 +41,19 @@ class Routine {
 
   // For each request that is served, after any of the notes below.
   void Observe(Bytes live, Range block) {
-    const Cue lap = laps_.last_cue();
+    const Lap lap = laps_.so_far();
     const Laps::Turn turn = laps_.Observe(live, block.size());
     if (turn != Laps::Turn::kNone && (lap_cost_ > 0 || followed_)) [[unlikely]] {
       turn == Laps::Turn::kNextLap ? Weigh(lap) : Forget();
     }
     if (followed_) [[unlikely]] {
-      Remember(block);
+      Remember(live, block);
     }
   }
-  void NoteMiss() { missed_ = followed_; }
+  void NoteMiss(bool waited) {
+    missed_ = followed_;
+    waits_ |= followed_ && waited;
+  }
   void NoteGrowth() { lap_cost_ = std::max(lap_cost_, kGrowthCost); }
   void NoteRemap() { lap_cost_ = kRemapCost; }
 
@@ -61,8 +67,8 @@ class Routine {
   static constexpr int kRemapCost = 4;
   static constexpr int kLeastEvidence = 3 * kRemapCost;
 
-  [[gnu::noinline]] void Weigh(Cue lap);
-  [[gnu::noinline]] void Remember(Range block);
+  [[gnu::noinline]] void Weigh(Lap lap);
+  [[gnu::noinline]] void Remember(Bytes live, Range block);
 
   Laps laps_;
   int lap_cost_ = 0;
@@ -74,6 +80,8 @@ class Routine {
   int evidence_ = 0;  // The cost of laps that were seen before, less something for each other lap.
   int evidence_needed_ = kLeastEvidence;
   int costly_laps_ = 0;  // While followed.
+  bool waits_ = false;
+  Bytes peak_;
 
   const Bytes chunk_size_;
   absl::flat_hash_map<Cue, absl::InlinedVector<Place, 1>> places_;

@@ -187,6 +187,41 @@ TEST_F(SteadyStateTest, ItMakesNoStreamWaitWhileThePolicyWouldGrow) {
   EXPECT_EQ(stats().stream_waits + stats().host_waits, 0U);
 }
 
+TEST_F(SteadyStateTest, ADeviceThatWasFullOnceIsNoReasonToWait) {
+  for (const char* options : {"wait_slack=300%", "wait_slack=300%,stream_waits=off"}) {
+    Begin({.capacity_over_peak = 5, .options = options, .timing = Timing::kAtRandom}, 0);
+    const auto waits = [&] { return stats().stream_waits + stats().host_waits; };
+    Must(allocator().SetBudget(kGiB));
+    for (int i = 0; i < 2; ++i) Drop(Keep(kGiB, NewAttachedStream()));
+    const uint64_t when_full = waits();
+    ASSERT_GT(when_full, 0U);
+    Must(allocator().SetBudget(kUnlimited));
+    for (int step = 0; step < 40; ++step) Step();
+    EXPECT_EQ(waits(), when_full) << options;
+    StartOver();
+  }
+}
+
+TEST_F(SteadyStateTest, ALoopThatRunsAheadOfASecondStreamStaysOnTheQuickPath) {
+  Start(4 * kGiB);
+  Stream own = NewAttachedStream();
+  Stream other = NewAttachedStream();
+  Keep(kGiB, own);
+  const auto round = [&] {
+    for (int i = 0; i < 100; ++i) {
+      void* block = Must(allocator().Allocate(kMiB, own));
+      Must(allocator().RecordUse(block, other));
+      Sim().launch(other, 0, 0, 0);
+      Must(allocator().Free(block));
+    }
+    Finish();
+  };
+  for (int i = 0; i < 4; ++i) round();
+  Sim().reset_counters();
+  round();
+  EXPECT_LT(Count("calls"), 100U);
+}
+
 TEST_F(SteadyStateTest, TheMappingsThatItKeepsGiveWayToABlockThatNeedsTheirAddresses) {
   Begin({.machine = "address_space=9GiB", .weights = 4}, /*seed=*/0);
   StepUntilQuiet();

@@ -26,7 +26,8 @@ class Generator {
     }
     const bool repeats = OneIn(4);
     while (!bytes_.empty()) {
-      repeats&& OneIn(16) ? AddLaps() : program_.operations.push_back(NextOperation());
+      if (repeats && OneIn(32)) AddLaps();
+      program_.operations.push_back(NextOperation());
     }
     return program_;
   }

@@ -10,7 +10,7 @@
 namespace unfrag::internal {
 namespace {
 
-// Laps of two blocks, which are both live at the end.
+// Laps of `length_` blocks, which are all live at the end.
 class RoutineTest : public testing::Test {
  protected:
   static constexpr Bytes kSlot = DrawnArena::kSlot;
@@ -21,6 +21,9 @@ class RoutineTest : public testing::Test {
     if (cost == Cost::kGrowth) routine_.NoteGrowth();
     if (cost == Cost::kRemap) routine_.NoteRemap();
     routine_.Observe(ebb_ + kSlot, Range::At(DrawnArena::SlotAt(second_at), second_size));
+    for (int i = 2; i < length_; ++i) {
+      routine_.Observe(ebb_ + kSlot * i, Range::At(DrawnArena::SlotAt(100 + i), kSlot));
+    }
   }
 
   int LapsUntil(bool followed, Cost cost) {
@@ -31,6 +34,7 @@ class RoutineTest : public testing::Test {
 
   Routine routine_{kSlot};
   Bytes ebb_;
+  int length_ = 20;
 };
 
 TEST_F(RoutineTest, LapsThatCostNothingAreLeftToBestFit) {
@@ -48,6 +52,20 @@ TEST_F(RoutineTest, TheFifthLapOfRemapsIsFollowed) { EXPECT_EQ(LapsUntil(true, C
 
 TEST_F(RoutineTest, GrowthGetsLongerToEndByItself) {
   EXPECT_EQ(LapsUntil(true, Cost::kGrowth), 14);
+}
+
+TEST_F(RoutineTest, ShortLapsCountOnlyByTheirRemaps) {
+  length_ = 2;
+  EXPECT_EQ(LapsUntil(true, Cost::kGrowth), 10'000);
+  EXPECT_LE(LapsUntil(true, Cost::kRemap), 5);
+  for (uint64_t lap = 1; lap < 100; ++lap) Lap(Cost::kNone, 1, kBlockStep * lap);
+  EXPECT_TRUE(routine_.followed());
+}
+
+TEST_F(RoutineTest, ItIsDroppedWhenARequestKeepsGettingNewPlaces) {
+  LapsUntil(true, Cost::kRemap);
+  for (size_t slot = 2; slot < 18; ++slot) Lap(Cost::kNone, slot);
+  EXPECT_FALSE(routine_.followed());
 }
 
 TEST_F(RoutineTest, LapsAreFoundAboveWeightsThatStay) {
