@@ -10,7 +10,7 @@ target_compile_options(model_test PRIVATE -O0)
 target_link_libraries(model_test PRIVATE unfrag_model unfrag)
 
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=")
-  add_test(NAME model_programs COMMAND model_test --seed=1000000 --operations=50000)
+  add_test(NAME model_programs COMMAND model_test --seed=1000000 --operations=80000)
 else()
   add_test(NAME model_programs COMMAND model_test)
 endif()

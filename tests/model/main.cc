@@ -26,7 +26,7 @@ constexpr const char* kUsage =
 
 struct Flags {
   uint64_t seed = 1;
-  uint64_t operations = 300'000;
+  uint64_t operations = 500'000;
   bool shrink = true;
   std::vector<std::string> traces;
 };
