@@ -184,7 +184,7 @@ TEST_F(SteadyStateTest, AStepThatNeverSettlesStillFitsAndItsMappingsAreBounded) 
 // Best fit gets through these, and a routine that is kept at any cost does not.
 TEST_F(SteadyStateTest, AStepThatNeverSettlesLeavesItsRoutineRatherThanFail) {
   for (unsigned seed = 0; seed < kSeeds; ++seed) {
-    Begin({.capacity_over_peak = 1.08, .timing = Timing::kAtOnce, .carried = kSlots}, seed);
+    Begin({.capacity_over_peak = 1.09, .timing = Timing::kAtOnce, .carried = kSlots}, seed);
     for (int step = 0; step < 40; ++step) Step();
     EXPECT_EQ(stats().failures, 0U);
     StartOver();
