@@ -80,6 +80,11 @@ absl::Status Borrower::Borrow(const Whereabouts& memory) {
   return absl::OkStatus();
 }
 
+void Borrower::MergeSettled() const {
+  const Guard hot(engine_.hot);
+  for (Arena* arena : Sources()) arena->MergeSettled();
+}
+
 Bytes Borrower::BlockedBytes() const {
   Bytes total;
   const Guard hot(engine_.hot);

@@ -25,9 +25,9 @@ class Borrower {
   absl::StatusOr<bool> BorrowOldest();
   // Just that memory, as far as it can be borrowed.
   absl::Status Borrow(const Whereabouts& memory);
+  // Merges the settled memory that a routine kept apart, wherever it could help.
+  void MergeSettled() const;
 
-  // The request's arena, and those that it may take chunks from.
-  std::vector<Arena*> Sources() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.hot);
   // The free bytes in the request's arena that no stream may use yet.
   Bytes BlockedBytes() const;
   // If not, only a host wait passes pending memory on to another stream.
@@ -37,6 +37,8 @@ class Borrower {
   bool waited() const { return waited_; }
 
  private:
+  // The request's arena, and those that it may take chunks from.
+  std::vector<Arena*> Sources() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine_.hot);
   bool CanBorrow(const Pending& work) const;
   absl::Status WaitFor(std::vector<Pending> work);
   Pending Adopted(const Pending& work) const;

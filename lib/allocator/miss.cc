@@ -51,10 +51,7 @@ class Miss {
 
   // Catching up may have freed something that fits.
   absl::StatusOr<bool> TakeFreeRange() {
-    {
-      const Guard hot(engine_.hot);
-      for (Arena* arena : borrower_.Sources()) arena->MergeSettled();
-    }
+    borrower_.MergeSettled();
     if (request_.at) {
       UNFRAG_TRY(borrower_.Borrow({.ranges = {Range::At(*request_.at, request_.size)}}));
     }

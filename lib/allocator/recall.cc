@@ -65,8 +65,9 @@ class Round {
     std::optional<Whereabouts> memory =
         FindFreeMemoryAt(Range::At(*request_.at, request_.size), request_.arena->chunk_size(),
                          engine_.chunks.table(), engine_.books.LendingArenas());
-    if (memory) memory_ = *std::move(memory);
-    return memory.has_value();
+    if (!memory) return false;
+    memory_ = *std::move(memory);
+    return true;
   }
 
   bool Take() { return assembly_.Revive() || (MergeIfUsable() && assembly_.Revive()); }

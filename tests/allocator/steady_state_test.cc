@@ -198,6 +198,7 @@ TEST_F(SteadyStateTest, ItMakesNoStreamWaitWhileThePolicyWouldGrow) {
 }
 
 TEST_F(SteadyStateTest, ADeviceThatWasFullOnceIsNoReasonToWait) {
+  Sim();  // The first wait needs work that has not ended.
   for (const char* options : {"wait_slack=300%", "wait_slack=300%,stream_waits=off"}) {
     Begin({.capacity_over_peak = 5, .options = options, .timing = Timing::kAtRandom}, 0);
     const auto waits = [&] { return stats().stream_waits + stats().host_waits; };

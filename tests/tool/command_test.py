@@ -1,7 +1,7 @@
 """The `unfrag` command on CSV traces, as a user or a script meets it."""
 
-import gzip
 import contextlib
+import gzip
 import os
 import pty
 import re
