@@ -155,8 +155,7 @@ void Assembly::Commit(Move& move) {
   NoteFills(move);
   engine_.churn += move.churn();
   if (!engine_.options.remap || !request_.anywhere() || !request_.pool->lends()) return;
-  if (!move.achieved_growth().empty()) request_.arena->routine().NoteGrowth();
-  if (!move.churn().empty()) request_.arena->routine().NoteRemap();
+  request_.arena->routine().NoteMappings(move.achieved_growth(), move.churn());
 }
 
 void Assembly::NoteFills(const Move& move) {

@@ -1,7 +1,6 @@
 #ifndef UNFRAG_LIB_SPACE_ROUTINE_H_
 #define UNFRAG_LIB_SPACE_ROUTINE_H_
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -43,7 +42,7 @@ class Routine {
   void Observe(Bytes live, Range block) {
     const Lap lap = laps_.so_far();
     const Laps::Turn turn = laps_.Observe(live, block.size());
-    if (turn != Laps::Turn::kNone && (lap_cost_ > 0 || followed_)) [[unlikely]] {
+    if (turn != Laps::Turn::kNone && (tally_.mappings > 0 || followed_)) [[unlikely]] {
       turn == Laps::Turn::kNextLap ? Weigh(lap) : Forget();
     }
     if (followed_) [[unlikely]] {
@@ -54,24 +53,35 @@ class Routine {
     missed_ = followed_;
     waits_ |= followed_ && waited;
   }
-  void NoteGrowth() { lap_cost_ = std::max(lap_cost_, kGrowthCost); }
-  void NoteRemap() { lap_cost_ = kRemapCost; }
+  void NoteMappings(Bytes grown, Bytes remapped) {
+    tally_.mappings += (grown + remapped) / chunk_size_;
+    tally_.remapped |= !remapped.empty();
+  }
 
   void Forget();
   // Forgets, and wants more evidence before the next try. False if it was not followed.
   bool GiveUp();
 
  private:
-  // Best fit makes quicker hits, and growth mostly ends by itself. So it gets more laps to do so.
-  static constexpr int kGrowthCost = 1;
-  static constexpr int kRemapCost = 4;
-  static constexpr int kLeastEvidence = 3 * kRemapCost;
+  // Of the current lap.
+  struct Tally {
+    uint64_t mappings = 0;  // New ones, each of a chunk.
+    uint64_t detours = 0;   // Requests that did not get their oldest place.
+    bool remapped = false;
+    bool learned = false;  // A new place.
+  };
+
+  // What a lap costs: heavy if it remaps much for its length, and light otherwise. Best
+  // fit makes quicker hits, and light costs mostly end by themselves. So it is given more laps.
+  static constexpr int kLightCost = 1;
+  static constexpr int kHeavyCost = 4;
+  static constexpr int kLeastEvidence = 3 * kHeavyCost;
 
   [[gnu::noinline]] void Weigh(Lap lap);
   [[gnu::noinline]] void Remember(Bytes live, Range block);
 
   Laps laps_;
-  int lap_cost_ = 0;
+  Tally tally_;
   bool followed_ = false;
   bool missed_ = false;  // In this request.
 
@@ -79,7 +89,8 @@ class Routine {
   size_t novel_laps_ = 0;
   int evidence_ = 0;  // The cost of laps that were seen before, less something for each other lap.
   int evidence_needed_ = kLeastEvidence;
-  int costly_laps_ = 0;  // While followed.
+  int costly_laps_ = 0;        // While followed.
+  uint64_t most_detours_ = 0;  // In a lap.
   bool waits_ = false;
   Bytes peak_;
 

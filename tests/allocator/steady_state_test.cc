@@ -233,6 +233,26 @@ TEST_F(SteadyStateTest, ALoopThatRunsAheadOfASecondStreamStaysOnTheQuickPath) {
   EXPECT_LT(Count("calls"), 100U);
 }
 
+// It has no ebb, and best fit remaps a chunk or two in some of its rounds.
+TEST_F(SteadyStateTest, ALongChurnThatSeldomRemapsStaysOnTheQuickPath) {
+  constexpr size_t kLive = 256;
+  constexpr size_t kRounds = 60;
+  constexpr size_t kPairs = 4096;
+  Start(8 * kGiB);
+  Stream stream = NewAttachedStream();
+  std::array<void*, kLive> blocks{};
+  for (size_t round = 0; round < kRounds; ++round) {
+    std::mt19937 random;
+    for (size_t i = 0; i < kPairs; ++i) {
+      void*& block = blocks[random() % kLive];
+      const uint64_t most = 64 * kMiB >> (random() % 16);
+      Must(allocator().Free(block));
+      block = Must(allocator().Allocate(1 + random() % most, stream));
+    }
+  }
+  EXPECT_LT(stats().misses, kRounds * kPairs / 200);
+}
+
 TEST_F(SteadyStateTest, TheMappingsThatItKeepsGiveWayToABlockThatNeedsTheirAddresses) {
   Begin({.machine = "address_space=9GiB", .weights = 4}, /*seed=*/0);
   StepUntilQuiet();

@@ -18,11 +18,11 @@ class RoutineTest : public testing::Test {
 
   void Lap(Cost cost, size_t second_at = 1, Bytes second_size = kSlot) {
     routine_.Observe(ebb_, Range::At(DrawnArena::SlotAt(0), kSlot));
-    if (cost == Cost::kGrowth) routine_.NoteGrowth();
-    if (cost == Cost::kRemap) routine_.NoteRemap();
+    if (cost == Cost::kGrowth) routine_.NoteMappings(kSlot, Bytes());
+    if (cost == Cost::kRemap) routine_.NoteMappings(Bytes(), kSlot * remapped_chunks_);
     routine_.Observe(ebb_ + kSlot, Range::At(DrawnArena::SlotAt(second_at), second_size));
     for (int i = 2; i < length_; ++i) {
-      routine_.Observe(ebb_ + kSlot * i, Range::At(DrawnArena::SlotAt(100 + i), kSlot));
+      routine_.Observe(ebb_ + kSlot * i, Range::At(DrawnArena::SlotAt(others_from_ + i), kSlot));
     }
   }
 
@@ -35,6 +35,8 @@ class RoutineTest : public testing::Test {
   Routine routine_{kSlot};
   Bytes ebb_;
   int length_ = 20;
+  int remapped_chunks_ = 1;
+  size_t others_from_ = 100;  // The slots of the blocks after the second.
 };
 
 TEST_F(RoutineTest, LapsThatCostNothingAreLeftToBestFit) {
@@ -52,6 +54,37 @@ TEST_F(RoutineTest, TheFifthLapOfRemapsIsFollowed) { EXPECT_EQ(LapsUntil(true, C
 
 TEST_F(RoutineTest, GrowthGetsLongerToEndByItself) {
   EXPECT_EQ(LapsUntil(true, Cost::kGrowth), 14);
+}
+
+TEST_F(RoutineTest, SoDoRemapsThatAreSlightBesideTheLap) {
+  length_ = 2000;
+  for (int lap = 0; lap < 20; ++lap) Lap(Cost::kNone);
+  EXPECT_EQ(LapsUntil(true, Cost::kRemap), 14);
+  routine_.Forget();
+  remapped_chunks_ = 2;
+  EXPECT_EQ(LapsUntil(true, Cost::kRemap), 4);
+}
+
+TEST_F(RoutineTest, ItIsDroppedWhenItsDetoursCostMoreThanTheMappingsDid) {
+  length_ = 60;
+  for (const int chunks : {2, 1}) {
+    remapped_chunks_ = chunks;
+    routine_.Forget();
+    LapsUntil(true, Cost::kRemap);
+    ++others_from_;
+    Lap(Cost::kNone);
+    EXPECT_EQ(routine_.followed(), chunks == 2);
+  }
+}
+
+TEST_F(RoutineTest, AQuietLapThatStillLearnsPlacesDoesNotShortenThePause) {
+  LapsUntil(true, Cost::kRemap);
+  int last_pause = 0;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    for (size_t slot = 2; routine_.followed(); ++slot) Lap(Cost::kNone, slot);
+    const int pause = LapsUntil(true, Cost::kRemap);
+    EXPECT_GT(pause, 2 * std::exchange(last_pause, pause));
+  }
 }
 
 TEST_F(RoutineTest, ShortLapsCountOnlyByTheirRemaps) {
@@ -108,7 +141,7 @@ TEST_F(RoutineTest, OneThatDoesNotPayIsTriedEverMoreSeldom) {
 void FollowOneBlock(Arena& arena) {
   const Range block = Range::At(DrawnArena::SlotAt(3), DrawnArena::kSlot);
   while (!arena.routine().followed()) {
-    arena.routine().NoteRemap();
+    arena.routine().NoteMappings(Bytes(), DrawnArena::kSlot);
     arena.routine().Observe(arena.live_bytes(), block);
   }
 }
