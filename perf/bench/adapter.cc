@@ -1,5 +1,6 @@
 #include "perf/bench/adapter.h"
 
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -68,6 +69,14 @@ void CompareAdapter(const Gpu& gpu, const AdapterProcess& adapter, const Plugin&
   turns.Report(pytorch.get());
 }
 
+// Cores can differ in speed by more than the allocators do. If this fails, the turn is only
+// noisier.
+void MoveToThisCore(pid_t process) {
+  cpu_set_t cores = {};
+  CPU_SET(sched_getcpu(), &cores);
+  sched_setaffinity(process, sizeof cores, &cores);
+}
+
 }  // namespace
 
 AdapterProcess::AdapterProcess(const std::string& device, const std::string& adapter_path) {
@@ -91,6 +100,7 @@ AdapterProcess::~AdapterProcess() {
 }
 
 Turn AdapterProcess::Play(uint8_t script) const {
+  MoveToThisCore(child_);
   Turn turn;
   if (send(socket_, &script, 1, MSG_NOSIGNAL) != 1 ||
       read(socket_, &turn, sizeof turn) != sizeof turn) {
