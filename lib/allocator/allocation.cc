@@ -91,7 +91,7 @@ absl::StatusOr<void*> AllocateBlock(Engine& engine, size_t bytes, std::optional<
 absl::Status AllocateBlockAt(Engine& engine, Address address, size_t bytes, Stream stream,
                              PoolId pool) {
   UNFRAG_TRY(engine.CheckUsable());
-  if (bytes == 0 || Bytes(bytes) > kMaxBytes || address.RoundDown(kBlockStep) != address) {
+  if (bytes == 0 || Bytes(bytes) > kMaxBytes || !address.AlignedTo(kBlockStep)) {
     return absl::InvalidArgumentError(
         absl::StrFormat("no block can have %d bytes at %p", bytes, address.pointer()));
   }

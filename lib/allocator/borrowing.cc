@@ -59,7 +59,7 @@ absl::StatusOr<bool> Borrower::BorrowOldest() {
 }
 
 absl::Status Borrower::Borrow(const Whereabouts& memory) {
-  const auto wanted = [&](const Span& span) { return !memory.Within(span.range()).empty(); };
+  const auto wanted = [&](const Span& span) { return memory.Touches(span); };
   std::vector<Pending> work;
   for (const Chunk* chunk : memory.spares) {
     if (CanBorrow(chunk->pending)) work.push_back(chunk->pending);

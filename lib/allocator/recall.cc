@@ -41,7 +41,7 @@ class Round {
   absl::StatusOr<bool> Visit(Routine::Place place) {
     engine_.slow.AssumeHeld();
     request_.at = place.address;
-    if (place.address.RoundDown(request_.alignment) != place.address || !IsFree()) return false;
+    if (!place.address.AlignedTo(request_.alignment) || !IsFree()) return false;
     // What was a miss fences the streams again: a later fence would cover later work too.
     if ((caught_up_ || !place.missed) && Take()) return true;
     if (!std::exchange(caught_up_, true)) {
@@ -75,7 +75,7 @@ class Round {
   // A chunk can move only out of a single span.
   bool MergeIfUsable() {
     const Guard hot(engine_.hot);
-    const auto wanted = [&](const Span& span) { return !memory_.Within(span.range()).empty(); };
+    const auto wanted = [&](const Span& span) { return memory_.Touches(span); };
     bool usable = true;
     request_.arena->ForEachPending(Bytes(), [&](const Span* span) {
       usable &= span->pending.UsableBy(request_.stream) || !wanted(*span);

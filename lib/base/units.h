@@ -59,6 +59,7 @@ class Address {
   constexpr Address RoundUp(Bytes step) const {
     return Address(Bytes(value_).RoundUp(step).count());
   }
+  constexpr bool AlignedTo(Bytes step) const { return value_ % step.count() == 0; }
 
   constexpr Address& operator+=(Bytes size) { return *this = *this + size; }
   friend constexpr Address operator+(Address a, Bytes b) { return Address(a.value_ + b.count()); }

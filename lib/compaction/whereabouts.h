@@ -13,6 +13,7 @@ namespace unfrag::internal {
 struct Whereabouts {
   // How much of `range` it is.
   Bytes Within(Range range) const;
+  bool Touches(const Span& span) const { return !Within(span.range()).empty(); }
 
   std::vector<Range> ranges;  // By address, and apart.
   std::vector<Chunk*> spares;

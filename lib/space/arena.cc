@@ -39,7 +39,7 @@ Span* Arena::TakeByRoutine(Bytes size, Bytes alignment, StreamId stream) {
   if (places.empty()) return TakeAligned(size, alignment, stream, kQuickSearch);
   settled_apart_ = true;
   const auto [address, missed] = places.front();
-  if (missed || address.RoundDown(alignment) != address) return nullptr;
+  if (missed || !address.AlignedTo(alignment)) return nullptr;
   const Range block = Range::At(address, size);
   Span* span = lanes_.OfStream(stream).FindAround(block);
   if (span == nullptr) span = lanes_.settled().FindAround(block);

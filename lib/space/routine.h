@@ -71,8 +71,8 @@ class Routine {
     bool learned = false;  // A new place.
   };
 
-  // What a lap costs: heavy if it remaps much for its length, and light otherwise. Best
-  // fit makes quicker hits, and light costs mostly end by themselves. So it is given more laps.
+  // What a lap costs: heavy if it remaps much for its length, and light otherwise. Best fit makes
+  // quicker hits, and light costs mostly end by themselves. So it is given more laps.
   static constexpr int kLightCost = 1;
   static constexpr int kHeavyCost = 4;
   static constexpr int kLeastEvidence = 3 * kHeavyCost;
