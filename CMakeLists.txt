@@ -13,6 +13,7 @@ include(lib/cmake/Dependencies.cmake)
 
 add_subdirectory(lib)
 if(UNFRAG_BUILD_TOOL OR UNFRAG_BUILD_TESTS)
+  add_subdirectory(lib/tool)
   add_subdirectory(perf)
 endif()
 if(UNFRAG_INSTALL)

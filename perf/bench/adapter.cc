@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "perf/bench/script.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 constexpr std::array kAdapterScriptNames = {"fixed", "mixed"};
@@ -120,4 +120,4 @@ void AddAdapterBenchmarks(const Bench& bench, const AdapterProcess& adapter) {
   }
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -10,7 +10,7 @@
 
 #include "perf/bench/turns.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 // The adapter plays its turns in a process of its own. Installing it hooks into PyTorch's allocator
 // and slows that down, which would flatter unfrag in every comparison.
@@ -32,6 +32,6 @@ class AdapterProcess {
 
 void AddAdapterBenchmarks(const Bench& bench, const AdapterProcess& adapter);
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_BENCH_ADAPTER_H_

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <thread>
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 int64_t ReadClock(clockid_t clock) {
@@ -75,4 +75,4 @@ double Samples::Quantile(double fraction) {
   return values_[rank];
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

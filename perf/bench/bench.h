@@ -13,12 +13,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "perf/gpu/gpu.h"
+#include "lib/tool/gpu/gpu.h"
 #include "perf/peers/plugins.h"
 #include "perf/peers/trace_files.h"
 #include "unfrag/allocator.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 inline constexpr uint64_t kKiB = 1024;
 inline constexpr uint64_t kMiB = kKiB * kKiB;
@@ -92,6 +92,6 @@ class Samples {
   std::vector<double> values_;
 };
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_BENCH_BENCH_H_

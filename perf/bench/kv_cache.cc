@@ -5,7 +5,7 @@
 #include "perf/bench/bench.h"
 #include "unfrag/growable_buffer.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 // Llama 3 8B: keys and values of 32 layers, 8 heads and 128 dimensions, in 16 bits.
@@ -88,4 +88,4 @@ void AddKvCacheBenchmarks(const Bench& bench) {
   add("kv_cache/copy_exact", AllocateAndCopy<1>);
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

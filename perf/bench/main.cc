@@ -5,7 +5,7 @@
 #include "perf/bench/adapter.h"
 #include "perf/bench/bench.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 struct BenchFlags {
@@ -67,11 +67,11 @@ int BenchMain(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 int main(int argc, char** argv) {
   try {
-    return unfrag::perf::BenchMain(argc, argv);
+    return unfrag::tool::BenchMain(argc, argv);
   } catch (const std::exception& error) {
     std::cerr << "unfrag_bench: " << error.what() << "\n";
     return 1;

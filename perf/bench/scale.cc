@@ -8,7 +8,7 @@
 #include "perf/bench/bench.h"
 #include "perf/bench/script.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 constexpr size_t kFewBlocks = 1'000;
@@ -184,4 +184,4 @@ void AddScaleBenchmarks(const Bench& bench) {
   bench.Add("scale/bookkeeping", kGiB, 1, [&](auto& state) { WeighBooks(bench, state); });
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -4,7 +4,7 @@
 
 #include "absl/container/btree_map.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 uint64_t DrawSize(std::mt19937_64& random, uint64_t least, uint64_t most) {
   const double fraction = std::ldexp(static_cast<double>(random() >> 11), -53);
@@ -94,4 +94,4 @@ double Player::TimeRound() {
   return static_cast<double>(ThreadNow() - start) / static_cast<double>(script_.pairs);
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

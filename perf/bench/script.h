@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "absl/types/span.h"
+#include "lib/tool/trace/trace.h"
 #include "perf/bench/bench.h"
-#include "perf/trace/trace.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 struct Script {
   struct Call {
@@ -61,6 +61,6 @@ class Player {
   std::vector<void*> slots_;
 };
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_BENCH_SCRIPT_H_

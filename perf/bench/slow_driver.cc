@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "perf/bench/bench.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 constexpr int kDriverSleepMicroseconds = 5000;
@@ -77,4 +77,4 @@ void AddSlowDriverBenchmarks(const Bench& bench) {
   });
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

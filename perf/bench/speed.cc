@@ -7,12 +7,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "lib/tool/trace/recording.h"
 #include "perf/bench/bench.h"
 #include "perf/bench/script.h"
 #include "perf/bench/turns.h"
-#include "perf/trace/recording.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 struct SpeedCase {
@@ -149,4 +149,4 @@ void AddSpeedBenchmarks(const Bench& bench) {
   }
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -7,7 +7,7 @@
 
 #include "perf/bench/bench.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 // One round's cost for each allocation with its free.
 struct Turn {
@@ -73,6 +73,6 @@ class Turns {
   Side theirs_;
 };
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_BENCH_TURNS_H_

@@ -18,7 +18,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 // A string that can pass between processes. Long ones are cut.
 class FixedText {
@@ -72,6 +72,6 @@ absl::StatusOr<Result> RunInChild(Body body) {
   return reply.result;
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_PEERS_CHILD_H_

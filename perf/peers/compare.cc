@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <future>
 
-#include "perf/replay/fit.h"
-#include "perf/status_macros.h"
+#include "lib/tool/replay/fit.h"
+#include "lib/tool/status_macros.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 uint64_t TightCapacity(uint64_t peak_live_bytes) {
@@ -95,4 +95,4 @@ double ModelledDriverMilliseconds(const DriverCounts& handles) {
   return static_cast<double>(microseconds) / 1000;
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

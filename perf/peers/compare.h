@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "perf/peers/trial.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 struct Lineup {
   struct Absentee {
@@ -46,6 +46,6 @@ Comparison Compare(const Lineup& lineup, const std::string& trace_name, const Tr
 // What the calls would take at published prices for each handle. A model, not a measurement.
 double ModelledDriverMilliseconds(const DriverCounts& handles);
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_PEERS_COMPARE_H_

@@ -2,9 +2,9 @@
 
 #include <stdexcept>
 
-#include "perf/status_macros.h"
+#include "lib/tool/status_macros.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 class DriverPool final : public Peer {
@@ -54,4 +54,4 @@ absl::StatusOr<std::unique_ptr<Peer>> MakeDriverPool(const Gpu& gpu) {
   return std::make_unique<DriverPool>(gpu);
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

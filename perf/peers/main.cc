@@ -1,13 +1,13 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "lib/tool/status_macros.h"
+#include "lib/tool/trace/recording.h"
 #include "perf/peers/compare.h"
 #include "perf/peers/output.h"
 #include "perf/peers/trace_files.h"
-#include "perf/status_macros.h"
-#include "perf/trace/recording.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 struct PeerFlags {
@@ -66,7 +66,7 @@ int PeersMain(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only if the host is out of memory or threads.
-int main(int argc, char** argv) { return unfrag::perf::PeersMain(argc, argv); }
+int main(int argc, char** argv) { return unfrag::tool::PeersMain(argc, argv); }

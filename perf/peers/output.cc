@@ -3,10 +3,10 @@
 #include <functional>
 #include <nlohmann/json.hpp>
 
-#include "perf/cli/table.h"
-#include "perf/replay/outcome.h"
+#include "lib/tool/cli/table.h"
+#include "lib/tool/replay/outcome.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -146,4 +146,4 @@ std::string ComparisonJson(const Lineup& lineup, const std::vector<Comparison>& 
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

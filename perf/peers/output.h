@@ -6,11 +6,11 @@
 
 #include "perf/peers/compare.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 std::string ComparisonText(const Lineup& lineup, const std::vector<Comparison>& comparisons);
 std::string ComparisonJson(const Lineup& lineup, const std::vector<Comparison>& comparisons);
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_PEERS_OUTPUT_H_

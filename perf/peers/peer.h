@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <string>
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 // Any failure but running out of memory is a std::exception. The destructor gives back all cached
 // memory; every block must have been freed by then.
@@ -28,6 +28,6 @@ class Peer {
 // What each library in plugins/ exports. The caller owns the result.
 extern "C" Peer* unfrag_make_peer(int device, const char* settings);
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_PEERS_PEER_H_

@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "perf/status_macros.h"
+#include "lib/tool/status_macros.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 std::filesystem::path LibraryPath(const char* file) {
@@ -47,4 +47,4 @@ absl::StatusOr<std::unique_ptr<Peer>> LoadAdapter(const Gpu& gpu, const std::str
                   {"the adapter", kPytorchDefault.file, path.c_str(), "unfrag_make_adapter_peer"});
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -8,10 +8,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "perf/gpu/gpu.h"
+#include "lib/tool/gpu/gpu.h"
 #include "perf/peers/peer.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 struct Plugin {
   const char* name;
@@ -43,6 +43,6 @@ absl::StatusOr<std::unique_ptr<Peer>> LoadPeer(const Gpu& gpu, const Plugin& plu
 // share its process.
 absl::StatusOr<std::unique_ptr<Peer>> LoadAdapter(const Gpu& gpu, const std::string& path);
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_PEERS_PLUGINS_H_

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 TraceFile NameTrace(const std::filesystem::path& path) {
@@ -42,4 +42,4 @@ absl::StatusOr<std::vector<TraceFile>> ListTraceFiles(std::vector<std::string> p
   return files;
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 struct TraceFile {
   std::string path;
@@ -17,6 +17,6 @@ struct TraceFile {
 // checkout's sample traces, or for nothing if the program has been moved away from them.
 absl::StatusOr<std::vector<TraceFile>> ListTraceFiles(std::vector<std::string> paths);
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_PEERS_TRACE_FILES_H_

@@ -4,11 +4,11 @@
 #include <map>
 #include <set>
 
+#include "lib/tool/replay/run.h"
+#include "lib/tool/status_macros.h"
 #include "perf/peers/driver_pool.h"
-#include "perf/replay/run.h"
-#include "perf/status_macros.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 constexpr uint64_t kSimulatedPlentyBytes = uint64_t{1} << 40;
@@ -134,4 +134,4 @@ absl::StatusOr<Trial> RunTrial(const Entrant& entrant, const Trace& trace,
   return RunInChild<Trial>([&] { return RunTrialHere(entrant, trace, settings); });
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

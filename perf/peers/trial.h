@@ -8,11 +8,11 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "lib/tool/replay/replay.h"
 #include "perf/peers/child.h"
 #include "perf/peers/plugins.h"
-#include "perf/replay/replay.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 // An allocator in the comparison.
 struct Entrant {
@@ -54,6 +54,6 @@ absl::StatusOr<DeviceFacts> ProbeDevice(const std::string& device);
 absl::StatusOr<Trial> RunTrial(const Entrant& entrant, const Trace& trace,
                                const TrialSettings& settings);
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_PERF_PEERS_TRIAL_H_

@@ -7,9 +7,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "perf/trace/input_limits.h"
+#include "lib/tool/trace/input_limits.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 constexpr uint64_t kMebibyte = uint64_t{1} << 20;
@@ -229,4 +229,4 @@ absl::StatusOr<Trace> MakeWorkload(const std::string& name, uint64_t seed, uint6
       "there is no workload \"", name, "\": choose from ", absl::StrJoin(WorkloadNames(), ", ")));
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

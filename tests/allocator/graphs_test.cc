@@ -86,7 +86,7 @@ class GraphsTest : public DeviceTest {
 TEST_F(GraphsTest, AGraphKeepsItsAddressesAndPagesThroughRemapsAndTrims) {
   StartWithPool(320 * kMiB);
   const auto graph = CaptureScratch(64 * kMiB);
-  const perf::Simulator* simulator = TestGpu().simulator();
+  const tool::Simulator* simulator = TestGpu().simulator();
   const auto page = [&] {
     return simulator ? simulator->physical_address(AddressOf(scratch_)) : 0;
   };

@@ -131,7 +131,7 @@ TEST_F(LifeCycleTest, ATrimOnAnotherDeviceWaitsThereAndKeepsTheCurrentOne) {
   Must(Sim().Configure("devices=2"));
   Start(kGiB);
   Keep(32 * kMiB);
-  const auto second_gpu = Must(perf::Gpu::OpenDriver(TestGpu().driver_path(), 1));
+  const auto second_gpu = Must(tool::Gpu::OpenDriver(TestGpu().driver_path(), 1));
   const auto second = Must(Allocator::Create(second_gpu->AllocatorOptions()));
   void* block = Must(second->Allocate(64 * kMiB));
   Must(second_gpu->LaunchWrite(block, 64 * kMiB, nullptr));

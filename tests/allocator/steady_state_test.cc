@@ -116,7 +116,7 @@ class SteadyStateTest : public DeviceTest {
   // The simulator reports any two writes to the same bytes that nothing orders.
   void* Write(uint64_t bytes, Stream stream) {
     void* block = Must(allocator().Allocate(bytes, stream));
-    if (const perf::Simulator* simulator = TestGpu().simulator()) {
+    if (const tool::Simulator* simulator = TestGpu().simulator()) {
       simulator->launch(stream, AddressOf(block), bytes, UNFRAG_SIM_WRITE);
     }
     return block;

@@ -8,9 +8,9 @@
 #include <sstream>
 
 #include "absl/strings/str_cat.h"
+#include "lib/tool/replay/run.h"
+#include "lib/tool/trace/recording.h"
 #include "nlohmann/json.hpp"
-#include "perf/replay/run.h"
-#include "perf/trace/recording.h"
 #include "tests/support/device_fixture.h"
 #include "unfrag/growable_buffer.h"
 #include "unfrag/sleep.h"
@@ -113,7 +113,7 @@ TEST_F(TelemetryTest, JsonIsValidWhateverATagHolds) {
   EXPECT_EQ(history.at(0).at("kind").get<std::string>(), "grow");
 
   std::istringstream file(saved);
-  EXPECT_EQ(Must(perf::ReadRecording(file, "saved")).trace.peak_live_bytes, 5 * kMiB);
+  EXPECT_EQ(Must(tool::ReadRecording(file, "saved")).trace.peak_live_bytes, 5 * kMiB);
 }
 
 TEST_F(TelemetryTest, TheHistoryHasWhatTheProgramDidAndWhatTheAllocatorDecided) {
@@ -193,15 +193,15 @@ TEST_F(RecordingTest, AProgramRecordsATraceThatReplaysWithTheSamePeak) {
 
   // Read while the allocator lives, as after a crash.
   const auto path = folder_ / absl::StrCat("run-", getpid(), "-", allocator().device(), ".csv");
-  const perf::Recording recording = Must(perf::ReadRecording(path));
+  const tool::Recording recording = Must(tool::ReadRecording(path));
   EXPECT_THAT(recording.warnings, testing::IsEmpty());
   EXPECT_EQ(recording.trace.peak_live_bytes, stats().peak_live_bytes);
   EXPECT_EQ(recording.trace.streams.size(), 3U);
   EXPECT_TRUE(recording.trace.blocks[1].used_elsewhere);
   TearDown();  // The replay resets the simulator.
-  const perf::RunResult replayed =
-      Must(perf::RunUnfrag(TestGpu(), recording.trace, {.verify = true}));
-  EXPECT_EQ(replayed.failure.value_or(perf::ReplayFailure()).message, "");
+  const tool::RunResult replayed =
+      Must(tool::RunUnfrag(TestGpu(), recording.trace, {.verify = true}));
+  EXPECT_EQ(replayed.failure.value_or(tool::ReplayFailure()).message, "");
   EXPECT_EQ(replayed.stats.peak_live_bytes, 300 * kMiB);
   EXPECT_EQ(replayed.stats.live_bytes, 0U);
 }
@@ -213,7 +213,7 @@ TEST_F(RecordingTest, TwoAllocatorsGivenOnePathRecordTwoTraces) {
   Must(Must(Allocator::Create(TestGpu().AllocatorOptions(options)))->Allocate(2 * kMiB));
   std::vector<uint64_t> peaks;
   for (const auto& file : std::filesystem::directory_iterator(folder_)) {
-    peaks.push_back(Must(perf::ReadRecording(file.path())).trace.peak_live_bytes);
+    peaks.push_back(Must(tool::ReadRecording(file.path())).trace.peak_live_bytes);
   }
   EXPECT_THAT(peaks, testing::UnorderedElementsAre(kMiB, 2 * kMiB));
 }

@@ -54,7 +54,7 @@ TEST_F(PeersTest, AccessCoversEveryKindOfBuffer) {
 TEST_F(PeersTest, ADeclaredUseOnAPeersStreamIsWaitedFor) {
   StartWithPeer(64 * kMiB);
   Must(allocator().EnablePeerAccess(1));
-  const auto peer = Must(perf::Gpu::OpenDriver(TestGpu().driver_path(), 1));
+  const auto peer = Must(tool::Gpu::OpenDriver(TestGpu().driver_path(), 1));
   const auto theirs = Must(peer->CreateStream());
   Must(TestGpu().MakeCurrent());
   for (const bool trim : {false, true}) {

@@ -1,5 +1,5 @@
 // The doctor, with a second copy of the simulator in the place of a GPU's driver.
-#include "perf/doctor/doctor.h"
+#include "lib/tool/doctor/doctor.h"
 
 #include <dlfcn.h>
 #include <gmock/gmock.h>
@@ -11,7 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 using testing::ElementsAre;
@@ -111,4 +111,4 @@ TEST_F(Doctor, ShowsADifferenceAndFailsOnlyIfItMatters) {
 }
 
 }  // namespace
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -6,10 +6,10 @@
 #include <memory>
 #include <vector>
 
-#include "perf/gpu/gpu.h"
+#include "lib/tool/gpu/gpu.h"
 #include "unfrag/allocator.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 constexpr char kAddIndexPtx[] =
@@ -111,4 +111,4 @@ TEST_F(Kernel, RunsOverARangeRemappedFromUnderQueuedKernels) {
 }
 
 }  // namespace
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

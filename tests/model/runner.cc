@@ -6,7 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "perf/gpu/simulator.h"
+#include "lib/tool/gpu/simulator.h"
 #include "unfrag/sim.h"
 
 namespace unfrag::model {
@@ -72,7 +72,7 @@ void Runner::Start() {
   const absl::StatusOr<Options> options = ParseOptions(absl::StrJoin(program_.options, ","));
   if (!Succeeded(options.status())) return;
   options_ = *options;
-  options_.driver_path = perf::FindSimulator().value();
+  options_.driver_path = tool::FindSimulator().value();
   if (program_.erratic_policy) options_.policy = std::make_shared<ErraticPolicy>();
   auto allocator = Allocator::Create(options_);
   if (!Succeeded(allocator.status())) return;

@@ -57,7 +57,7 @@ class DeviceTest : public testing::Test {
 
  private:
   std::optional<Patterns> patterns_;
-  std::vector<perf::Gpu::Owned<CUstream_st>> streams_;
+  std::vector<tool::Gpu::Owned<CUstream_st>> streams_;
 };
 
 // The simulator's counter, as sim.h names them.

@@ -41,7 +41,7 @@ class Patterns {
 
   std::map<const void*, Pattern> blocks_;
   std::vector<Probe> probes_;
-  perf::Gpu::Owned<void> found_;  // A word for each probe.
+  tool::Gpu::Owned<void> found_;  // A word for each probe.
 };
 
 // One word of device memory, after waiting for the device.

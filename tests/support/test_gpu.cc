@@ -5,32 +5,32 @@
 namespace unfrag::test {
 namespace {
 
-absl::StatusOr<std::unique_ptr<perf::Gpu>> OpenTestGpu() {
+absl::StatusOr<std::unique_ptr<tool::Gpu>> OpenTestGpu() {
   const char* device = std::getenv("UNFRAG_TEST_DEVICE");
-  if (device == nullptr || *device == '\0') return perf::Gpu::Open("sim");
+  if (device == nullptr || *device == '\0') return tool::Gpu::Open("sim");
   const char* driver = std::getenv("UNFRAG_DRIVER");
-  if (driver == nullptr || *driver == '\0') return perf::Gpu::Open(device);
-  return perf::Gpu::OpenDriver(driver, std::atoi(device), perf::Gpu::Controls::kIgnore);
+  if (driver == nullptr || *driver == '\0') return tool::Gpu::Open(device);
+  return tool::Gpu::OpenDriver(driver, std::atoi(device), tool::Gpu::Controls::kIgnore);
 }
 
 }  // namespace
 
-perf::Gpu& TestGpu() {
-  static perf::Gpu* const gpu = Must(OpenTestGpu()).release();
+tool::Gpu& TestGpu() {
+  static tool::Gpu* const gpu = Must(OpenTestGpu()).release();
   return *gpu;
 }
 
-const perf::Simulator& Sim() {
+const tool::Simulator& Sim() {
   if (TestGpu().simulator() == nullptr) Skip("this test needs the simulator's controls");
   return *TestGpu().simulator();
 }
 
 OwnCalls::OwnCalls() {
-  if (const perf::Simulator* simulator = TestGpu().simulator()) simulator->pause();
+  if (const tool::Simulator* simulator = TestGpu().simulator()) simulator->pause();
 }
 
 OwnCalls::~OwnCalls() {
-  if (const perf::Simulator* simulator = TestGpu().simulator()) simulator->resume();
+  if (const tool::Simulator* simulator = TestGpu().simulator()) simulator->resume();
 }
 
 DriverHook::DriverHook(std::function<void(std::string_view)> hook) : hook_(std::move(hook)) {

@@ -6,7 +6,7 @@
 #include <functional>
 #include <string_view>
 
-#include "perf/gpu/gpu.h"
+#include "lib/tool/gpu/gpu.h"
 #include "tests/support/expect.h"
 
 // A driver call of the test's own, which the simulator neither counts nor fails. The first gives
@@ -20,9 +20,9 @@ namespace unfrag::test {
 
 // The simulator, or the GPU that UNFRAG_TEST_DEVICE numbers. Opened on first use, for good. With
 // UNFRAG_DRIVER too, that library counts as a GPU even if it is the simulator.
-perf::Gpu& TestGpu();
+tool::Gpu& TestGpu();
 // Skips the test on a GPU.
-const perf::Simulator& Sim();
+const tool::Simulator& Sim();
 
 // While it lives, this thread's driver calls are the test's own.
 class OwnCalls {

@@ -26,7 +26,7 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang AND CMAKE_CXX_FLAGS MATCHES "sanitize=[a-
     add_test(NAME tool_${fuzzer}
              COMMAND ${fuzzer} -seed=1 -runs=10000 ${corpus} ${CMAKE_CURRENT_SOURCE_DIR}/data)
   endforeach()
-  target_sources(snapshot_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/perf/report/address_map.cc)
+  target_sources(snapshot_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/lib/tool/report/address_map.cc)
 else()
   # Never built; it gives clang-tidy their compile commands.
   add_library(tool_fuzz_sources OBJECT EXCLUDE_FROM_ALL csv_fuzz.cc snapshot_fuzz.cc)

@@ -1,11 +1,11 @@
 #include <sstream>
 
-#include "perf/trace/csv_trace.h"
+#include "lib/tool/trace/csv_trace.h"
 #include "tests/tool/fuzz_checks.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::istringstream file(std::string(data, data + size));
-  unfrag::perf::Input input(file);
-  unfrag::perf::CheckReading(unfrag::perf::ReadCsvTrace(input, "fuzz"), "fuzz");
+  unfrag::tool::Input input(file);
+  unfrag::tool::CheckReading(unfrag::tool::ReadCsvTrace(input, "fuzz"), "fuzz");
   return 0;
 }

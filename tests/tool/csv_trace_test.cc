@@ -6,10 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "perf/trace/input_limits.h"
-#include "perf/trace/recording.h"
+#include "lib/tool/trace/input_limits.h"
+#include "lib/tool/trace/recording.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 using ::testing::HasSubstr;
@@ -191,4 +191,4 @@ TEST(CsvTrace, RefusesTooManyStreams) {
 }
 
 }  // namespace
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -6,9 +6,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
-#include "perf/trace/recording.h"
+#include "lib/tool/trace/recording.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 
 inline void Require(bool condition) {
   if (!condition) std::abort();
@@ -39,6 +39,6 @@ inline void CheckReading(const absl::StatusOr<Recording>& recording, const char*
   }
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool
 
 #endif  // UNFRAG_TESTS_TOOL_FUZZ_CHECKS_H_

@@ -1,18 +1,18 @@
 // A replay that passes must mean something: these give it wrong allocators to catch.
 
-#include "perf/replay/replay.h"
+#include "lib/tool/replay/replay.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <sstream>
 
-#include "perf/replay/fit.h"
-#include "perf/replay/run.h"
-#include "perf/trace/recording.h"
+#include "lib/tool/replay/fit.h"
+#include "lib/tool/replay/run.h"
+#include "lib/tool/trace/recording.h"
 #include "perf/workloads/workloads.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 using FailureKind = ReplayFailure::Kind;
@@ -161,4 +161,4 @@ TEST(Workloads, TheSeedAloneSetsTheShapes) {
 }
 
 }  // namespace
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -14,7 +14,7 @@ namespace c10::cuda::_internal {
 void setHasPrimaryContext(bool (*func)(DeviceIndex));
 }
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 using c10::cuda::CUDACachingAllocator::CUDAAllocator;
@@ -100,4 +100,4 @@ Peer* unfrag_make_adapter_peer(int device, const char* path) {
 }
 
 }  // extern "C"
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

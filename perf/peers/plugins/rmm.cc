@@ -24,7 +24,7 @@
 
 #include "perf/peers/peer.h"
 
-namespace unfrag::perf {
+namespace unfrag::tool {
 namespace {
 
 // Does what rmm::mr::cuda_memory_resource does.
@@ -94,4 +94,4 @@ Peer* unfrag_make_peer(int device, const char* settings) {
   return new RmmPeer(device, std::strcmp(settings, "take_all") == 0);
 }
 
-}  // namespace unfrag::perf
+}  // namespace unfrag::tool

@@ -1,0 +1,133 @@
+#include "lib/tool/cli/commands.h"
+
+#include <cerrno>
+#include <cstring>
+#include <deque>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <map>
+
+#include "lib/tool/cli/output.h"
+#include "lib/tool/cli/progress_bar.h"
+#include "lib/tool/replay/fit.h"
+#include "lib/tool/report/page.h"
+#include "lib/tool/status_macros.h"
+#include "perf/workloads/workloads.h"
+
+namespace unfrag::tool {
+namespace {
+
+// What every command that takes a file starts with.
+struct FileJob {
+  RunOptions options;
+  std::unique_ptr<Gpu> gpu;
+  Recording recording;
+};
+
+absl::Status CheckNotTheInput(const Flags& flags, const std::string& output) {
+  std::error_code error;
+  if (!std::filesystem::equivalent(flags.file, output, error)) return absl::OkStatus();
+  return absl::InvalidArgumentError(output + ": the output would overwrite the trace");
+}
+
+absl::StatusOr<FileJob> StartFileJob(const Flags& flags) {
+  FileJob job;
+  UNFRAG_PERF_ASSIGN(job.options, ToRunOptions(flags));
+  UNFRAG_PERF_TRY(CheckNotTheInput(flags, job.options.allocator.trace_path));
+  UNFRAG_PERF_ASSIGN(job.gpu, Gpu::Open(flags.device));
+  UNFRAG_PERF_ASSIGN(job.recording, ReadRecording(flags.file, {.device = flags.snapshot_device}));
+  for (const std::string& warning : job.recording.warnings) {
+    std::cerr << "unfrag: warning: " << warning << "\n";
+  }
+  return job;
+}
+
+bool RanOutOfMemory(const Outcome& outcome) {
+  return !outcome.completed() && outcome.result.failure->kind == ReplayFailure::Kind::kOutOfMemory;
+}
+
+// Tight enough to make the allocator remap and wait, with room for part-used chunks.
+uint64_t StressCapacity(const Trace& trace, const Options& options) {
+  return trace.peak_live_bytes + trace.peak_live_bytes / 5 + 8 * options.chunk_bytes;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> ReplayCommand(const Flags& flags) {
+  UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
+  ProgressBar progress;
+  progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());
+  UNFRAG_PERF_ASSIGN(const Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
+  std::cout << (flags.json ? ReplayJson(outcome) : ReplayText(outcome));
+  return outcome.completed();
+}
+
+absl::StatusOr<bool> FitCommand(const Flags& flags) {
+  UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
+  UNFRAG_PERF_ASSIGN(const uint64_t most, MostCapacity(*job.gpu));
+  const Trace& trace = job.recording.trace;
+  ProgressBar progress;
+  std::map<uint64_t, Outcome> tried;
+  const auto completes = [&](uint64_t capacity) -> absl::StatusOr<bool> {
+    job.options.capacity_bytes = capacity;
+    progress.Follow(job.options, "Trying " + FormatSize(capacity), trace.rows.size());
+    UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
+    const Outcome& kept = tried.emplace(capacity, std::move(outcome)).first->second;
+    if (kept.completed() || RanOutOfMemory(kept)) return kept.completed();
+    return absl::AbortedError("a fault that no capacity cures");
+  };
+
+  const auto smallest = FindSmallestCapacity(trace.peak_live_bytes, most, completes);
+  if (!smallest.ok() && !absl::IsAborted(smallest.status())) return smallest.status();
+  const uint64_t shown = smallest.ok() ? smallest->value_or(most) : *job.options.capacity_bytes;
+  if (!tried.contains(shown)) {
+    const absl::Status ran = completes(shown).status();
+    if (!tried.contains(shown)) return ran;
+  }
+  const Outcome& outcome = tried.at(shown);
+  std::cout << (flags.json ? FitJson(outcome) : FitText(outcome));
+  return outcome.completed();
+}
+
+absl::StatusOr<bool> ReportCommand(const Flags& flags) {
+  UNFRAG_PERF_TRY(CheckNotTheInput(flags, flags.output));
+  UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
+  ProgressBar progress;
+  progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());
+  UNFRAG_PERF_ASSIGN(const Story story, TellStory(*job.gpu, job.recording, job.options));
+  const std::string page = RenderPage(story);
+  if (!(std::ofstream(flags.output, std::ios::binary) << page << std::flush)) {
+    return absl::InvalidArgumentError(flags.output + ": cannot write: " + std::strerror(errno));
+  }
+  std::cout << (flags.json ? ReplayJson(story.outcome)
+                           : ReplayText(story.outcome) + "Wrote " + flags.output + "\n");
+  return story.outcome.completed();
+}
+
+absl::StatusOr<bool> StressCommand(const Flags& flags) {
+  UNFRAG_PERF_ASSIGN(RunOptions options, ToRunOptions(flags));
+  UNFRAG_PERF_ASSIGN(const uint64_t seed, ParseCountFlag("--seed", flags.seed));
+  UNFRAG_PERF_ASSIGN(const uint64_t steps, ParseCountFlag("--steps", flags.steps));
+  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
+  options.verify = true;
+
+  ProgressBar progress;
+  std::deque<Recording> recordings;  // The outcomes refer to these.
+  std::vector<Outcome> outcomes;
+  bool completed = true;
+  for (const std::string& name : flags.workload ? std::vector{*flags.workload} : WorkloadNames()) {
+    Recording& recording = recordings.emplace_back(Recording{.name = name});
+    UNFRAG_PERF_ASSIGN(recording.trace, MakeWorkload(name, seed, steps));
+    if (!flags.capacity)
+      options.capacity_bytes = StressCapacity(recording.trace, options.allocator);
+    progress.Follow(options, name, recording.trace.rows.size());
+    UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(*gpu, recording, options));
+    completed &= outcome.completed();
+    outcomes.push_back(std::move(outcome));
+  }
+  std::cout << (flags.json ? StressJson(outcomes, seed, steps) : StressText(outcomes, seed, steps));
+  return completed;
+}
+
+}  // namespace unfrag::tool

@@ -1,0 +1,154 @@
+// The command line of `unfrag`.
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <iostream>
+
+#include "lib/tool/cli/commands.h"
+
+namespace unfrag::tool {
+namespace {
+
+enum ExitStatus { kCompleted = 0, kFailed = 1, kBadInput = 2 };
+
+class CommandLine {
+ public:
+  CommandLine() : app_("Runs allocation traces through unfrag, a defragmenting CUDA allocator.") {
+    app_.name("unfrag");
+    app_.set_version_flag("--version", "unfrag " UNFRAG_VERSION);
+    app_.require_subcommand(0, 1);
+    app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+    app_.get_formatter()->column_width(26);
+    app_.footer(
+        "Examples:\n"
+        "  unfrag demo\n"
+        "  unfrag doctor\n"
+        "  unfrag replay trace.csv.gz --capacity 24GiB\n"
+        "  unfrag fit snapshot.pickle\n"
+        "  unfrag report snapshot.pickle -o report.html\n"
+        "  unfrag stress --workload serving --seed 7\n\n"
+        "It uses a GPU if there is one and otherwise a simulator, and says which.\n"
+        "Exit status: 0 completed, 1 out of memory or verification failed, 2 bad input.");
+
+    Add("demo", DemoCommand, "Show what remapping does, in one screen", "  unfrag demo");
+
+    CLI::App& replay = Add("replay", ReplayCommand, "Run a trace and show what it costs",
+                           "  unfrag replay trace.csv.gz\n"
+                           "  unfrag replay trace.csv --capacity 24GiB --verify --json\n"
+                           "  unfrag replay snapshot.pickle --options remap=off,chunk=32MiB");
+    AddFile(replay);
+    AddCapacity(replay);
+    AddRun(replay);
+    replay.add_flag("--verify", flags_.verify, "Write and check a pattern in every block");
+
+    CLI::App& fit = Add("fit", FitCommand, "Find the smallest device that completes a trace",
+                        "  unfrag fit trace.csv.gz\n"
+                        "  unfrag fit snapshot.pickle --lag none --json");
+    AddFile(fit);
+    AddRun(fit);
+
+    CLI::App& report = Add("report", ReportCommand, "Write a page that shows where memory went",
+                           "  unfrag report snapshot.pickle -o report.html\n"
+                           "  unfrag report trace.csv --capacity 24GiB -o tight.html");
+    AddFile(report);
+    report.add_option("-o,--output", flags_.output, "The page to write (default: report.html)")
+        ->type_name("FILE");
+    AddCapacity(report);
+    AddRun(report);
+
+    CLI::App& stress = Add("stress", StressCommand, "Run seeded, verified workloads",
+                           "  unfrag stress\n"
+                           "  unfrag stress --workload checkerboard --seed 7 --steps 1000");
+    stress
+        .add_option("--workload", flags_.workload,
+                    "transformer, vision, serving or checkerboard (default: all)")
+        ->type_name("NAME");
+    stress.add_option("--seed", flags_.seed, "Picks the shapes (default: 1)")->type_name("N");
+    stress.add_option("--steps", flags_.steps, "Iterations (default: 30)")->type_name("N");
+    AddCapacity(stress);
+    AddRun(stress);
+
+    AddJson(Add("doctor", DoctorCommand, "Check that the allocator works on this machine",
+                "  unfrag doctor\n"
+                "  unfrag doctor --device 1 --json"));
+  }
+
+  ExitStatus Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help) {
+      app_.exit(help);
+      return kCompleted;
+    } catch (const CLI::ParseError& error) {
+      return Refuse(std::string(error.what()) + "\nRun with --help to see the usage.");
+    }
+    if (command_ == nullptr) {
+      std::cerr << app_.help();
+      return kBadInput;
+    }
+    const absl::StatusOr<bool> completed = command_(flags_);
+    if (!completed.ok()) return Refuse(std::string(completed.status().message()));
+    if (!std::cout.flush()) return Refuse("cannot write to standard output");
+    return *completed ? kCompleted : kFailed;
+  }
+
+ private:
+  static ExitStatus Refuse(const std::string& cause) {
+    std::cerr << "unfrag: " << cause << "\n";
+    return kBadInput;
+  }
+
+  CLI::App& Add(const char* name, Command command, const char* summary, const char* examples) {
+    CLI::App& app = *app_.add_subcommand(name, summary);
+    app.footer(std::string("Examples:\n") + examples);
+    app.callback([this, command] { command_ = command; });
+    app.add_option("--device", flags_.device, "Where to run (default: GPU 0 if there is one)")
+        ->type_name("sim|N");
+    return app;
+  }
+
+  void AddFile(CLI::App& app) {
+    app.add_option("TRACE", flags_.file, "A CSV trace or a memory snapshot, plain or gzipped")
+        ->required()
+        ->type_name("");
+    app.add_option("--snapshot-device", flags_.snapshot_device,
+                   "Which device of a PyTorch snapshot (default: the busiest)")
+        ->type_name("N");
+  }
+
+  void AddCapacity(CLI::App& app) {
+    app.add_option("--capacity", flags_.capacity,
+                   "The simulated device's size, or the budget on a GPU, as in 24GiB")
+        ->type_name("SIZE");
+  }
+
+  void AddRun(CLI::App& app) {
+    app.add_option("--lag", flags_.lag, "Whether work ends at once or at the next step (default)")
+        ->type_name("none|step");
+    app.add_option("--slack", flags_.slack, "Grow this far above peak live before remapping")
+        ->type_name("15%");
+    app.add_option("--options", flags_.options, "Allocator options, as in remap=off,chunk=32MiB")
+        ->type_name("LIST");
+    AddJson(app);
+  }
+
+  void AddJson(CLI::App& app) {
+    app.add_flag("--json", flags_.json, "Print one JSON object, for scripts");
+  }
+
+  CLI::App app_;
+  Flags flags_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace unfrag::tool
+
+int main(int argc, char** argv) try {
+  // Left set from recording, it would make the replay overwrite the very trace that it reads.
+  unsetenv("UNFRAG_TRACE");
+  return unfrag::tool::CommandLine().Run(argc, argv);
+} catch (const std::exception& error) {  // The host's memory ran out.
+  std::cerr << "unfrag: " << error.what() << "\n";
+  return unfrag::tool::kBadInput;
+}

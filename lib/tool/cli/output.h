@@ -1,0 +1,27 @@
+// What the commands print: text for people, or one JSON object. docs/tool.md lists the keys.
+
+#ifndef UNFRAG_LIB_TOOL_CLI_OUTPUT_H_
+#define UNFRAG_LIB_TOOL_CLI_OUTPUT_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lib/tool/replay/outcome.h"
+
+namespace unfrag::tool {
+
+std::string ReplayText(const Outcome& outcome);
+std::string ReplayJson(const Outcome& outcome);
+
+// `outcome` is the replay at the smallest capacity, or the one that ended the search.
+std::string FitText(const Outcome& outcome);
+std::string FitJson(const Outcome& outcome);
+
+// One outcome for each workload, and at least one.
+std::string StressText(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps);
+std::string StressJson(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps);
+
+}  // namespace unfrag::tool
+
+#endif  // UNFRAG_LIB_TOOL_CLI_OUTPUT_H_

@@ -1,0 +1,69 @@
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "lib/tool/cli/output.h"
+#include "lib/tool/cli/table.h"
+
+namespace unfrag::tool {
+namespace {
+
+std::string FailureText(const Outcome& outcome) {
+  return absl::StrCat(DescribeFailure(outcome), ".\n",
+                      absl::StripTrailingAsciiWhitespace(outcome.result.failure->message), "\n");
+}
+
+std::string FiguresText(const Outcome& outcome) {
+  TableRows rows;
+  for (const Figure& figure : ListFigures(outcome)) rows.push_back({figure.name, figure.value});
+  if (const DriverCounts& calls = outcome.result.counts.driver; !outcome.recording.state) {
+    rows.push_back(
+        {"Driver handles",
+         absl::StrFormat("%d create, %d map, %d access, %d unmap, %d release", calls.create,
+                         calls.map, calls.access, calls.unmap, calls.release)});
+  }
+  std::string text = absl::StrCat(outcome.recording.name, "\n", DescribeSetting(outcome), "\n\n",
+                                  FormatTable(rows, 2), "\n");
+  if (const std::string torch = DescribeTorchFailure(outcome); !torch.empty()) {
+    absl::StrAppend(&text, torch, "\n");
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string ReplayText(const Outcome& outcome) {
+  const char* success = outcome.options.verify ? "Completed, and verified.\n" : "Completed.\n";
+  return FiguresText(outcome) + (outcome.completed() ? success : FailureText(outcome));
+}
+
+std::string FitText(const Outcome& outcome) {
+  if (!outcome.completed()) {
+    return absl::StrCat(FiguresText(outcome), "No capacity was found. ", FailureText(outcome));
+  }
+  const uint64_t capacity = outcome.result.capacity_bytes;
+  const uint64_t live = outcome.recording.trace.peak_live_bytes;
+  return absl::StrFormat("%sSmallest capacity: %s (%d MiB)%s.\n", FiguresText(outcome),
+                         FormatSize(capacity), capacity >> 20,
+                         live == 0 ? "" : ", " + FormatExcess(capacity, live) + " over peak live");
+}
+
+std::string StressText(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps) {
+  TableRows rows = {{"Workload", "Peak live", "Capacity", "Peak held", "Remapped", "Stream waits",
+                     "Host waits", "Result"}};
+  std::string failures;
+  for (const Outcome& outcome : outcomes) {
+    const RunResult& result = outcome.result;
+    rows.push_back(
+        {outcome.recording.name, FormatSize(outcome.recording.trace.peak_live_bytes),
+         FormatSize(result.capacity_bytes), FormatSize(result.counts.peak_physical_bytes),
+         FormatSize(result.stats.remapped_bytes), FormatCount(result.stats.stream_waits),
+         FormatCount(result.counts.host_waits), outcome.completed() ? "verified" : "FAILED"});
+    if (!outcome.completed()) {
+      absl::StrAppend(&failures, "\n", outcome.recording.name, ": ", FailureText(outcome));
+    }
+  }
+  return absl::StrFormat("Seed %d, %d steps; %s\n\n%s%s", seed, steps, outcomes.front().gpu.name(),
+                         FormatTable(rows), failures);
+}
+
+}  // namespace unfrag::tool

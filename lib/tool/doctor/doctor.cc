@@ -1,0 +1,82 @@
+#include "lib/tool/doctor/doctor.h"
+
+#include <algorithm>
+
+#include "lib/tool/status_macros.h"
+#include "unfrag/allocator.h"
+
+namespace unfrag::tool {
+namespace {
+
+Finding RunProbe(const Probe& probe, const Gpu& gpu) {
+  Rig rig(gpu);
+  Finding finding = probe.run(rig);
+  if (!rig.status().ok()) finding = Finding::Whether(false, std::string(rig.status().message()));
+  // Some probes break a rule on purpose.
+  if (gpu.simulator() != nullptr && probe.role == Probe::Role::kAssumed) {
+    gpu.simulator()->clear_reports();
+  }
+  return finding;
+}
+
+// Frees every other block of a full budget, then asks for all the free space in one piece.
+absl::Status TryAllocator(const Gpu& gpu) {
+  constexpr uint32_t kBlocks = 8;
+  Rig rig(gpu);
+  Options options = gpu.AllocatorOptions();
+  const size_t chunk = options.chunk_bytes = std::max(size_t{4} << 20, rig.page());
+  options.budget_bytes = kBlocks * chunk;
+  CUstream stream = rig.NewStream();
+  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Allocator> allocator, Allocator::Create(options));
+  const auto address = [](void* block) { return reinterpret_cast<CUdeviceptr>(block); };
+
+  void* blocks[kBlocks];
+  for (uint32_t i = 0; i < kBlocks; ++i) {
+    UNFRAG_PERF_ASSIGN(blocks[i], allocator->Allocate(chunk, stream));
+    rig.Fill(address(blocks[i]), chunk, i, stream);
+  }
+  for (uint32_t i = 0; i < kBlocks; i += 2) UNFRAG_PERF_TRY(allocator->Free(blocks[i]));
+  const size_t half = kBlocks / 2 * chunk;
+  UNFRAG_PERF_ASSIGN(void* const large, allocator->Allocate(half, stream));
+  rig.Fill(address(large), half, kBlocks, stream);
+
+  bool intact = rig.Holds(address(large), half, kBlocks, stream);
+  for (uint32_t i = 1; i < kBlocks; i += 2)
+    intact &= rig.Holds(address(blocks[i]), chunk, i, stream);
+  UNFRAG_PERF_TRY(rig.status());
+  return intact ? allocator->Audit() : absl::DataLossError("a remap changed a live block's bytes");
+}
+
+}  // namespace
+
+bool ProbeResult::Fails() const {
+  return probe->role == Probe::Role::kNeeded && driver.answer == Finding::Answer::kNo;
+}
+
+bool ProbeResult::Disagrees() const {
+  return simulator && probe->role != Probe::Role::kFeature &&
+         driver.answer != Finding::Answer::kUntested &&
+         simulator->answer != Finding::Answer::kUntested && driver.answer != simulator->answer;
+}
+
+bool Diagnosis::Works() const {
+  return allocator.ok() && std::none_of(probes.begin(), probes.end(),
+                                        [](const ProbeResult& result) { return result.Fails(); });
+}
+
+Diagnosis Diagnose(const Gpu& gpu, const Gpu* simulator) {
+  Diagnosis diagnosis;
+  for (const std::span<const Probe> probes : {MemoryProbes(), StreamProbes()}) {
+    for (const Probe& probe : probes) {
+      diagnosis.probes.push_back({&probe, RunProbe(probe, gpu)});
+      if (simulator != nullptr) diagnosis.probes.back().simulator = RunProbe(probe, *simulator);
+    }
+  }
+  std::stable_sort(diagnosis.probes.begin(), diagnosis.probes.end(),
+                   [](const auto& a, const auto& b) { return a.probe->rule < b.probe->rule; });
+  diagnosis.allocator = TryAllocator(gpu);
+  diagnosis.timings = TimeVmmCalls(gpu);
+  return diagnosis;
+}
+
+}  // namespace unfrag::tool

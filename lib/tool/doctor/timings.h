@@ -1,0 +1,27 @@
+#ifndef UNFRAG_LIB_TOOL_DOCTOR_TIMINGS_H_
+#define UNFRAG_LIB_TOOL_DOCTOR_TIMINGS_H_
+
+#include <cstddef>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/tool/gpu/gpu.h"
+
+namespace unfrag::tool {
+
+inline constexpr size_t kTimedCalls = 5;
+
+// The host's time in one VMM call on one chunk, over kTimedCalls calls.
+struct CallTiming {
+  const char* call;
+  size_t chunk_bytes;
+  double idle_median_us = 0;
+  double busy_median_us = 0;  // With unrelated work queued.
+  double busy_worst_us = 0;   // A call that waits for the work shows here.
+};
+
+absl::StatusOr<std::vector<CallTiming>> TimeVmmCalls(const Gpu& gpu);
+
+}  // namespace unfrag::tool
+
+#endif  // UNFRAG_LIB_TOOL_DOCTOR_TIMINGS_H_

@@ -1,0 +1,58 @@
+#include "lib/tool/trace/trace.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "lib/tool/trace/input_limits.h"
+
+namespace unfrag::tool {
+namespace {
+
+// The index of `value` in `values`, to which it is added if it is new.
+template <typename T>
+uint32_t Intern(const T& value, std::vector<T>& values, absl::flat_hash_map<T, uint32_t>& index) {
+  const auto [entry, added] = index.try_emplace(value, values.size());
+  if (added) values.push_back(value);
+  return entry->second;
+}
+
+}  // namespace
+
+absl::StatusOr<uint32_t> TraceBuilder::Stream(uint64_t number) {
+  const uint32_t stream = Intern(number, trace_.streams, stream_index_);
+  if (stream < kMaxStreams) return stream;
+  return absl::InvalidArgumentError(
+      absl::StrCat("more than the limit of ", kMaxStreams, " streams"));
+}
+
+uint32_t TraceBuilder::Frame(const std::string& text) {
+  return Intern(text, trace_.frames, frame_index_);
+}
+
+uint32_t TraceBuilder::Stack(const std::vector<uint32_t>& frames) {
+  return frames.empty() ? 0 : Intern(frames, trace_.stacks, stack_index_);
+}
+
+uint32_t TraceBuilder::Alloc(const Trace::Block& block) {
+  const auto index = static_cast<uint32_t>(trace_.blocks.size());
+  trace_.blocks.push_back(block);
+  trace_.rows.push_back({Trace::Op::kAlloc, index, block.stream, block.line});
+  live_bytes_ += block.bytes;
+  const uint64_t live = absl::Uint128Low64(std::min<absl::uint128>(live_bytes_, UINT64_MAX));
+  trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live);
+  return index;
+}
+
+void TraceBuilder::Use(uint32_t block, uint32_t stream, uint32_t line) {
+  trace_.rows.push_back({Trace::Op::kUse, block, stream, line});
+  if (stream != trace_.blocks[block].stream) trace_.blocks[block].used_elsewhere = true;
+}
+
+void TraceBuilder::Free(uint32_t block, uint32_t line) {
+  trace_.rows.push_back({Trace::Op::kFree, block, trace_.blocks[block].stream, line});
+  live_bytes_ -= trace_.blocks[block].bytes;
+}
+
+void TraceBuilder::Step(uint32_t line) { trace_.rows.push_back({Trace::Op::kStep, 0, 0, line}); }
+
+}  // namespace unfrag::tool

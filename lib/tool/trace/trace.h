@@ -1,0 +1,72 @@
+// A program's allocations, checked and ready to replay.
+
+#ifndef UNFRAG_LIB_TOOL_TRACE_TRACE_H_
+#define UNFRAG_LIB_TOOL_TRACE_TRACE_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/numeric/int128.h"
+#include "absl/status/statusor.h"
+
+namespace unfrag::tool {
+
+// Every index is in range, and each block is allocated once, then used, then freed at most once.
+struct Trace {
+  enum class Op : uint8_t { kAlloc, kUse, kFree, kStep };
+  struct Row {
+    Op op = Op::kStep;
+    uint32_t block = 0;   // Indexes `blocks`.
+    uint32_t stream = 0;  // Indexes `streams`: the using stream, or else the block's own.
+    uint32_t line = 0;    // In the file; zero if it has no lines.
+  };
+  struct Block {
+    uint64_t bytes = 0;
+    uint32_t stream = 0;
+    uint32_t stack = 0;  // Indexes `stacks`.
+    uint32_t line = 0;   // Of its allocation.
+    bool used_elsewhere = false;
+  };
+
+  std::vector<Row> rows;
+  std::vector<Block> blocks;
+  // The streams as the file numbers them. The first is the default stream.
+  std::vector<uint64_t> streams = {0};
+  // What the file says about a block: its call stack, innermost first, or a name. Each entry
+  // indexes `frames`. The first stack is empty.
+  std::vector<std::vector<uint32_t>> stacks = {{}};
+  std::vector<std::string> frames;
+  uint64_t peak_live_bytes = 0;  // As requested. Saturates.
+};
+
+// Appends rows to a trace and keeps its totals.
+class TraceBuilder {
+ public:
+  // The index of the stream that the file calls `number`.
+  absl::StatusOr<uint32_t> Stream(uint64_t number);
+  uint32_t Frame(const std::string& text);
+  uint32_t Stack(const std::vector<uint32_t>& frames);
+
+  // Returns the new block.
+  uint32_t Alloc(const Trace::Block& block);
+  // These two take a live block.
+  void Use(uint32_t block, uint32_t stream, uint32_t line = 0);
+  void Free(uint32_t block, uint32_t line = 0);
+  void Step(uint32_t line = 0);
+
+  const Trace& trace() const { return trace_; }
+  Trace Finish() && { return std::move(trace_); }
+
+ private:
+  Trace trace_;
+  absl::uint128 live_bytes_ = 0;
+  absl::flat_hash_map<uint64_t, uint32_t> stream_index_ = {{0, 0}};
+  absl::flat_hash_map<std::string, uint32_t> frame_index_;
+  absl::flat_hash_map<std::vector<uint32_t>, uint32_t> stack_index_;
+};
+
+}  // namespace unfrag::tool
+
+#endif  // UNFRAG_LIB_TOOL_TRACE_TRACE_H_
