@@ -7,10 +7,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "lib/tool/trace/recording.h"
 #include "perf/bench/bench.h"
 #include "perf/bench/script.h"
 #include "perf/bench/turns.h"
+#include "perf/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {
@@ -122,7 +122,7 @@ std::vector<SpeedCase> ListSpeedCases(const Bench& bench) {
       {.name = "raw_handle", .make_scripts = mixed, .attach = false},
   };
   for (const TraceFile& file : bench.traces) {
-    const Trace trace = Require(ReadRecording(file.path)).trace;
+    const Trace trace = Require(ReadFileOrWorkload(file.path)).trace;
     const Script script = MakeScript(trace);
     if (script.pairs == 0) Fail(absl::InvalidArgumentError(file.path + ": allocates nothing"));
     // Both allocators keep their caches at once, and each stream may have its own in PyTorch.

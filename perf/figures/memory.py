@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Any
 
-from perf.figures.markdown import bullet, table
+from perf.figures.markdown import bullet, paragraph, table
 
 NAMES = {
     "unfrag": "unfrag",
@@ -28,6 +28,10 @@ class Trace:
     live_bytes: int
     allocators: dict[str, Any]
 
+    @property
+    def is_long_job(self) -> bool:
+        return self.name.startswith("workload:")
+
     def count(self, allocator: str, trial: str, key: str) -> float:
         figures = self.allocators[allocator][trial]
         return float(figures[key]) if figures["completed"] else math.inf
@@ -35,8 +39,11 @@ class Trace:
     def held(self, allocator: str, trial: str = "roomy") -> float:
         return self._excess(self.count(allocator, trial, "peak_physical_bytes"))
 
+    def smallest_device(self, allocator: str) -> float:
+        return float(self.allocators[allocator]["smallest_capacity_bytes"] or math.inf)
+
     def spare_needed(self, allocator: str) -> float:
-        return self._excess(self.allocators[allocator]["smallest_capacity_bytes"] or math.inf)
+        return self._excess(self.smallest_device(allocator))
 
     def _excess(self, size: float) -> float:
         return 100 * (size / self.live_bytes - 1)
@@ -69,6 +76,7 @@ def _counter(title: str, trial: str, key: str, form: str = "{:,.0f}") -> Measure
 _HELD = Measure("Memory held", Trace.held)
 _HELD_AHEAD = Measure("Memory held with the host ahead", lambda t, name: t.held(name, "lagging"))
 _SPARE = Measure("Spare capacity needed", Trace.spare_needed)
+_FINISHES = Measure("Finishes", lambda t, name: t.allocators[name]["tight"]["completed"], "{:.0f}")
 _ROOMY_MS = _counter("Driver time, roomy", "roomy", "modelled_driver_ms", "{:,.0f} ms")
 _TIGHT_MS = _counter("Driver time, tight", "tight", "modelled_driver_ms", "{:,.0f} ms")
 _HOST_WAITS = _counter("Host waits, tight", "tight", "host_waits")
@@ -104,25 +112,62 @@ def sections(traces: list[Trace]) -> dict[str, str]:
     }
 
 
-def headline(traces: list[Trace]) -> str:
+def _smallest_devices(jobs: list[Trace]) -> str:
+    def cell(job: Trace, allocator: str) -> str:
+        size = job.smallest_device(allocator)
+        if not math.isfinite(size):
+            return "fails"
+        return f"{size / 2**30:.2f} GiB (+{_SPARE.cell(job, allocator)})"
+
+    names = (*_COUNTED, "default")
+    return table(
+        ["Smallest simulated device that finishes", "Peak live", *(NAMES[name] for name in names)],
+        [
+            [
+                f"`{job.name}`",
+                f"{job.live_bytes / 2**30:.2f} GiB",
+                *(cell(job, name) for name in names),
+            ]
+            for job in jobs
+        ],
+    )
+
+
+def _totals(traces: list[Trace]) -> str:
+    recorded = [trace for trace in traces if not trace.is_long_job]
     single = [trace for trace in traces if trace.streams == 1]
     several = [trace for trace in traces if trace.streams > 1]
+    # A run that stopped early has no cost to add up.
+    finished = [t for t in traces if all(t.allocators[n]["tight"]["completed"] for n in _COUNTED)]
     lines: list[tuple[str, Measure, list[Trace], Callable[[list[float]], float]]] = [
-        ("Memory held beyond live bytes on one stream, mean", _HELD, single, mean),
+        ("Spare capacity needed on the recorded traces, mean", _SPARE, recorded, mean),
+        ("Memory held beyond live bytes with room, one stream, mean", _HELD, single, mean),
         ("The same on several streams, mean", _HELD, several, mean),
         ("The same with the host ahead of the GPU, worst", _HELD_AHEAD, traces, max),
-        ("Spare capacity needed to finish, mean", _SPARE, traces, mean),
-        ("Host waits with 3% to spare, total", _HOST_WAITS, traces, sum),
-        ("Modelled driver time with 3% to spare, total", _TIGHT_MS, traces, sum),
+        ("Runs that finish with 3% to spare", _FINISHES, traces, sum),
+        (f"Host waits in the {len(finished)} that both finish", _HOST_WAITS, finished, sum),
+        ("Modelled driver time in those", _TIGHT_MS, finished, sum),
     ]
-    names = ("unfrag", "unfrag_lean", "expandable")
+    inputs = f"{len(traces) - len(recorded)} long jobs and {len(recorded)} recorded traces"
     return table(
-        [f"{len(traces)} traces on a simulated GPU", *(NAMES[name] for name in names)],
+        [f"{inputs}, simulated", *(NAMES[name] for name in _COUNTED)],
         [
-            [title, *(measure.over(some, name, combine) for name in names)]
+            [title, *(measure.over(some, name, combine) for name in _COUNTED)]
             for title, measure, some, combine in lines
         ],
     )
+
+
+def headline(traces: list[Trace]) -> str:
+    jobs = [trace for trace in traces if trace.is_long_job]
+    if not jobs:
+        return _totals(traces)
+    caveat = paragraph(
+        "These jobs are seeded models of common programs. The sizes count the allocator alone, "
+        "with work that ends at once: a real device also holds the CUDA context, and what NCCL "
+        "and other libraries allocate for themselves."
+    )
+    return "\n\n".join([_smallest_devices(jobs), caveat, _totals(traces)])
 
 
 def losses(traces: list[Trace]) -> list[str]:

@@ -3,7 +3,7 @@ set(UNFRAG_RMM_DIR "" CACHE PATH "The librmm folder of RMM's wheel, with rapids_
 
 add_library(unfrag_peer_support STATIC plugins.cc trace_files.cc)
 unfrag_configure_target(unfrag_peer_support)
-target_link_libraries(unfrag_peer_support PUBLIC unfrag_replay)
+target_link_libraries(unfrag_peer_support PUBLIC unfrag_replay unfrag_workloads)
 target_compile_definitions(unfrag_peer_support PRIVATE
                            UNFRAG_SAMPLE_TRACES="${PROJECT_SOURCE_DIR}/perf/traces")
 if(TARGET unfrag_sim)

@@ -2,10 +2,10 @@
 #include <iostream>
 
 #include "lib/tool/status_macros.h"
-#include "lib/tool/trace/recording.h"
 #include "perf/peers/compare.h"
 #include "perf/peers/output.h"
 #include "perf/peers/trace_files.h"
+#include "perf/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {
@@ -18,15 +18,17 @@ struct PeerFlags {
 
 // Returns whether every allocator gave its figures.
 absl::StatusOr<bool> ComparePeers(const PeerFlags& flags) {
-  UNFRAG_PERF_ASSIGN(const std::vector<TraceFile> files, ListTraceFiles(flags.traces));
-  if (files.empty()) return absl::InvalidArgumentError("name a trace, or a folder of traces");
+  UNFRAG_PERF_ASSIGN(std::vector<TraceFile> files, ListTraceFiles(flags.traces));
+  if (flags.traces.empty()) {
+    for (const std::string& job : LongJobs()) files.push_back({job, job});
+  }
   UNFRAG_PERF_ASSIGN(const DeviceFacts device, ProbeDevice(flags.device));
   const Lineup lineup = MakeLineup(device);
 
   // A bad file should not come to light after minutes of work.
   std::vector<Recording> recordings;
   for (const TraceFile& file : files) {
-    UNFRAG_PERF_ASSIGN(recordings.emplace_back(), ReadRecording(file.path));
+    UNFRAG_PERF_ASSIGN(recordings.emplace_back(), ReadFileOrWorkload(file.path));
     if (recordings.back().trace.peak_live_bytes == 0) {
       return absl::InvalidArgumentError(file.path + ": allocates nothing");
     }
@@ -51,7 +53,9 @@ absl::StatusOr<bool> ComparePeers(const PeerFlags& flags) {
 int PeersMain(int argc, char** argv) {
   PeerFlags flags;
   CLI::App app("Replays traces through unfrag and its peers, and compares memory.", "unfrag_peers");
-  app.add_option("traces", flags.traces, "Traces or folders of them; by default the samples");
+  app.add_option("traces", flags.traces,
+                 "Traces, folders of them, or workload:NAME[:SEED[:STEPS]]; by default the samples "
+                 "and the long jobs");
   app.add_option("--device", flags.device, "sim or a GPU's number; by default GPU 0, or else sim");
   app.add_flag("--json", flags.json, "Print one JSON object");
   try {

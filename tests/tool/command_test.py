@@ -11,6 +11,8 @@ import unittest
 
 from harness import CHECKERBOARD, DATA, HEADER, MIB, TOOL, TRACES, ToolTest
 
+LONG_JOBS = ["prefetch", "pipeline", "hooks", "kv-cache", "eviction"]
+
 
 class ReplayTest(ToolTest):
     def test_counts_what_a_remap_costs(self):
@@ -118,11 +120,21 @@ class StressTest(ToolTest):
     def test_every_workload_verifies_and_the_run_repeats(self):
         result = self.json("stress", "--steps", 4, "--seed", 3)
         runs = {run["workload"]: run for run in result["workloads"]}
-        self.assertEqual(list(runs), ["transformer", "vision", "serving", "checkerboard"])
+        self.assertEqual(
+            list(runs), ["transformer", "vision", "serving", "checkerboard", *LONG_JOBS]
+        )
         self.assertTrue(all(run["completed"] and run["verify"] for run in runs.values()))
         self.assertEqual(result["remapped_bytes"], sum(r["remapped_bytes"] for r in runs.values()))
         again = self.json("stress", "--steps", 4, "--seed", 3, "--workload", "serving")
         self.assertEqual(again["workloads"], [runs["serving"]])
+
+    def test_a_workload_serves_as_a_trace(self):
+        run = self.json("stress", "--workload", "kv-cache", "--seed", 3, "--steps", 4)
+        replay = self.json("replay", "workload:kv-cache:3:4", "--capacity", run["capacity_bytes"])
+        for key in "peak_live_bytes", "peak_physical_bytes", "driver":
+            self.assertEqual(replay[key], run[key])
+        default = self.json("replay", "workload:eviction")
+        self.assertEqual(default, self.json("replay", "workload:eviction:1:200"))
 
     def test_the_checkerboard_needs_remapping(self):
         done = self.unfrag("stress", "--workload=checkerboard", "--options=remap=off", status=1)
@@ -146,6 +158,8 @@ class CommandLineTest(ToolTest):
             ("is not a device", "replay", trace, "--device", "tpu"),
             ("only a PyTorch snapshot", "replay", trace, "--snapshot-device", 1),
             ("choose from transformer", "stress", "--workload", "mining"),
+            ("choose from transformer", "fit", "workload:mining"),
+            ("is not workload:NAME[:SEED[:STEPS]]", "fit", "workload:hooks:many"),
             ("--steps", "stress", "--steps=-1"),
             ("would overwrite", "report", trace, "-o", trace),
             ("would overwrite", "replay", trace, "--options", f"trace={trace}"),

@@ -36,7 +36,8 @@ absl::StatusOr<FileJob> StartFileJob(const Flags& flags) {
   UNFRAG_PERF_ASSIGN(job.options, ToRunOptions(flags));
   UNFRAG_PERF_TRY(CheckNotTheInput(flags, job.options.allocator.trace_path));
   UNFRAG_PERF_ASSIGN(job.gpu, Gpu::Open(flags.device));
-  UNFRAG_PERF_ASSIGN(job.recording, ReadRecording(flags.file, {.device = flags.snapshot_device}));
+  UNFRAG_PERF_ASSIGN(job.recording,
+                     ReadFileOrWorkload(flags.file, {.device = flags.snapshot_device}));
   for (const std::string& warning : job.recording.warnings) {
     std::cerr << "unfrag: warning: " << warning << "\n";
   }

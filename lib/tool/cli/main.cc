@@ -4,7 +4,9 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "absl/strings/str_join.h"
 #include "lib/tool/cli/commands.h"
+#include "perf/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {
@@ -43,6 +45,7 @@ class CommandLine {
 
     CLI::App& fit = Add("fit", FitCommand, "Find the smallest device that completes a trace",
                         "  unfrag fit trace.csv.gz\n"
+                        "  unfrag fit workload:pipeline --lag none\n"
                         "  unfrag fit snapshot.pickle --lag none --json");
     AddFile(fit);
     AddRun(fit);
@@ -61,7 +64,7 @@ class CommandLine {
                            "  unfrag stress --workload checkerboard --seed 7 --steps 1000");
     stress
         .add_option("--workload", flags_.workload,
-                    "transformer, vision, serving or checkerboard (default: all)")
+                    absl::StrJoin(WorkloadNames(), ", ") + " (default: all)")
         ->type_name("NAME");
     stress.add_option("--seed", flags_.seed, "Picks the shapes (default: 1)")->type_name("N");
     stress.add_option("--steps", flags_.steps, "Iterations (default: 30)")->type_name("N");
@@ -108,7 +111,8 @@ class CommandLine {
   }
 
   void AddFile(CLI::App& app) {
-    app.add_option("TRACE", flags_.file, "A CSV trace or a memory snapshot, plain or gzipped")
+    app.add_option("TRACE", flags_.file,
+                   "A CSV trace or a memory snapshot, or workload:NAME[:SEED[:STEPS]]")
         ->required()
         ->type_name("");
     app.add_option("--snapshot-device", flags_.snapshot_device,
