@@ -23,7 +23,14 @@ void unfrag_sim_reset(void);
  *   devices=1               number of devices, up to 16
  *   capacity=80GiB          memory of each device
  *   taken=0                 memory of each device that another process holds
- *   granularity=2MiB        minimum granularity
+ *   page_tables=0           memory that a device spends on each mapping, device or host chunk, from
+ *                           its first access until the unmap. Where it is lacking, cuMemSetAccess
+ *                           stops at that mapping with CUDA_ERROR_OUT_OF_MEMORY
+ *   host_capacity=64TiB     limit on all host chunks together. They take no real memory
+ *   host_chunks=yes         yes, no, or refused (advertised, but cuMemCreate fails). They also need
+ *                           driver_version 12020, and attribute 141 tells of them from 12090
+ *   numa_nodes=1            the last is the nearest (attribute 134). With 0, that is -1; use node 0
+ *   granularity=2MiB        minimum granularity, of device and host chunks
  *   address_space=64TiB     limit on all reservations together
  *   max_reservation=64TiB   limit on one reservation
  *   driver_version=13000
@@ -34,6 +41,8 @@ void unfrag_sim_reset(void);
  *   peers=yes               whether devices can reach each other
  *   lag=step                step: work stays pending until waited for; none: it ends at once
  *   slow_events=no          whether the first query after each record says "not ready"
+ *   vmm_waits=no            yes: cuMemSetAccess and cuMemUnmap block until the work of all devices
+ *                           has ended, which the host is not told; all: create, map and release too
  *   vmm_sleep_us=0          time that each create, map, access, unmap and release takes
  *   print_reports=no        whether reports also go to standard error */
 const char* unfrag_sim_configure(const char* settings);
@@ -41,12 +50,15 @@ const char* unfrag_sim_configure(const char* settings);
 /* A counter's value, or -1 for an unknown name.
  *
  * Levels: physical_bytes, peak_physical_bytes (both over all devices; "physical_bytes.1" is device
- *   1 alone), reserved_bytes, handles, mappings, reservations, events, streams, graphs,
+ *   1 alone), host_bytes, peak_host_bytes (host chunks), page_table_bytes (these three are no part
+ *   of physical_bytes), reserved_bytes, handles, mappings, reservations, events, streams, graphs,
  *   host_buffers, pending_work.
- * Handles for which a call succeeded: create, map, access, unmap, release.
+ * Handles for which a call succeeded: create, map, access, unmap, release; and of those, for host
+ *   chunks, host_create and host_release.
  * Totals: host_waits (stream, event and context synchronizations), context_waits (the last kind
- *   alone), stream_waits, copied_bytes, failures (injected ones), reports, calls, and the calls of
- *   one function by its name without a version suffix, as in "cuMemGetInfo". */
+ *   alone), stream_waits, vmm_waits (VMM calls that blocked on work), deadlocks, copied_bytes,
+ *   failures (injected ones), reports, calls, and the calls of one function by its name without a
+ *   version suffix, as in "cuMemGetInfo". */
 int64_t unfrag_sim_counter(const char* name);
 
 /* Zeroes the totals and handle counts, and lowers the peaks to the present levels. */
@@ -65,7 +77,7 @@ int unfrag_sim_fail(const char* function, uint64_t nth, uint64_t count, int code
 void unfrag_sim_clear_failures(void);
 
 /* Between these two, which nest, the calling thread's driver calls are a test's own: they are not
- * failed or hooked, and add nothing to calls, waits or copied_bytes. */
+ * failed, hooked or blocked by vmm_waits, and add nothing to calls, waits or copied_bytes. */
 void unfrag_sim_pause(void);
 void unfrag_sim_resume(void);
 
@@ -86,8 +98,15 @@ void unfrag_sim_clear_reports(void);
  * needs a current context only on a default stream. */
 int unfrag_sim_launch(void* stream, uint64_t address, uint64_t size, unsigned access);
 
-/* Lets the next `count` pieces of a stream's work end, with whatever they wait for. The host has
- * not seen them end until a query or a wait tells it so. */
+/* Queues work that cannot end until unfrag_sim_release_holds, like a receive from a rank that has
+ * yet to send. It holds up what is ordered after it, on any stream, and even under lag=none. A call
+ * that blocks on any of that is reported as a deadlock (rule 97); then that hold ends and the call
+ * goes on. Otherwise it is like a stand-in kernel of size zero. */
+int unfrag_sim_hold(void* stream);
+void unfrag_sim_release_holds(void);
+
+/* Lets the next `count` pieces of a stream's work end, with whatever they wait for, short of held
+ * work. The host has not seen them end until a query or a wait tells it so. */
 int unfrag_sim_advance(void* stream, uint64_t count);
 
 /* The same for `count` pieces of work, each from a busy stream that `seed` picks. */

@@ -55,6 +55,9 @@ std::optional<uint64_t> Counter(Machine& machine, std::string_view name) {
       {"handles", machine.physical.allocation_count() - plain},
       {"mappings", machine.pages.mappings().size() - plain},
       {"reservations", machine.addresses.reservations().size() - plain},
+      {"host_bytes", machine.physical.host_usage().bytes},
+      {"peak_host_bytes", machine.physical.host_usage().peak},
+      {"page_table_bytes", machine.physical.PageTableBytes()},
       {"host_buffers", machine.pinned.size()},
       {"events", machine.streams.event_count()},
       {"streams", machine.streams.stream_count()},
@@ -64,6 +67,10 @@ std::optional<uint64_t> Counter(Machine& machine, std::string_view name) {
       {"access", totals.access},
       {"unmap", totals.unmap},
       {"release", totals.release},
+      {"host_create", totals.host_create},
+      {"host_release", totals.host_release},
+      {"vmm_waits", totals.vmm_waits},
+      {"deadlocks", totals.deadlocks},
       {"host_waits", totals.host_waits},
       {"context_waits", totals.context_waits},
       {"stream_waits", totals.stream_waits},
@@ -76,16 +83,17 @@ std::optional<uint64_t> Counter(Machine& machine, std::string_view name) {
   return UsageCounter(machine, name);
 }
 
-CUresult LaunchKernel(Machine& machine, CUstream handle, Touch touch) {
+CUresult LaunchKernel(Machine& machine, CUstream handle, Operation kernel) {
   if (machine.shut_down) return CUDA_ERROR_DEINITIALIZED;
   if (!machine.process.initialized) return CUDA_ERROR_NOT_INITIALIZED;
   UNFRAG_SIM_TRY(machine.ledger.fault);
   Stream* stream = nullptr;
   UNFRAG_SIM_TRY(machine.streams.Find(handle, stream));
-  if (touch.size == 0) return machine.dispatcher.Submit(*stream, {});
-  touch.device = stream->device;
-  UNFRAG_SIM_TRY(machine.pages.CheckKernel(touch));
-  return machine.dispatcher.Submit(*stream, {{touch}});
+  for (Touch& touch : kernel.touches) {
+    touch.device = stream->device;
+    UNFRAG_SIM_TRY(machine.pages.CheckKernel(touch));
+  }
+  return machine.dispatcher.Submit(*stream, std::move(kernel));
 }
 
 }  // namespace
@@ -152,9 +160,16 @@ int unfrag_sim_launch(void* stream, uint64_t address, uint64_t size, unsigned ac
   if (access > (UNFRAG_SIM_READ | UNFRAG_SIM_WRITE) || (access == 0 && size != 0)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  return LaunchKernel(*LockedMachine("kernel"), static_cast<CUstream>(stream),
-                      {address, size, (access & UNFRAG_SIM_WRITE) != 0});
+  Operation kernel;
+  if (size != 0) kernel.touches = {{address, size, (access & UNFRAG_SIM_WRITE) != 0}};
+  return LaunchKernel(*LockedMachine("kernel"), static_cast<CUstream>(stream), std::move(kernel));
 }
+
+int unfrag_sim_hold(void* stream) {
+  return LaunchKernel(*LockedMachine("kernel"), static_cast<CUstream>(stream), {.held = true});
+}
+
+void unfrag_sim_release_holds() { LockedMachine(__func__)->scheduler.ReleaseHeld(); }
 
 int unfrag_sim_advance(void* stream, uint64_t count) {
   const LockedMachine machine(__func__);

@@ -92,7 +92,7 @@ CUresult Download(Function function, Route route, void* target, uint64_t source,
       machine.dispatcher.Await(stream);
     } else if (stream.capture == nullptr && !machine.pinned.Contains(target)) {
       // A copy to pageable memory blocks in practice, but the host may not count on it.
-      machine.scheduler.Run(stream.timeline->Last());
+      machine.scheduler.Block(stream.timeline->Last());
     }
     return CUDA_SUCCESS;
   });

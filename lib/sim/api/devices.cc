@@ -9,7 +9,26 @@
 namespace unfrag::sim {
 namespace {
 
-constexpr int kFabricAttribute = 128;  // Missing from the oldest supported headers.
+// Missing from the oldest supported headers.
+constexpr int kFabricAttribute = 128;
+constexpr int kNearestNodeAttribute = 134;
+constexpr int kHostNumaVmmAttribute = 141;
+constexpr int kHostVmmAttribute = 145;
+
+uint64_t FirstDriverWith(int attribute) {
+  switch (attribute) {
+    case kNearestNodeAttribute:
+      return 12020;
+    case kFabricAttribute:
+      return 12030;
+    case kHostNumaVmmAttribute:
+      return 12090;
+    case kHostVmmAttribute:
+      return 13000;
+    default:
+      return 0;
+  }
+}
 
 // Those that concern memory come from the settings. The rest resemble an A100's, or are zero.
 int AttributeValue(const Settings& settings, int attribute, int device) {
@@ -23,6 +42,11 @@ int AttributeValue(const Settings& settings, int attribute, int device) {
       return settings.rdma != Support::kNo;
     case kFabricAttribute:
       return settings.fabric != Support::kNo;
+    case kNearestNodeAttribute:
+      return static_cast<int>(settings.numa_nodes) - 1;
+    case kHostNumaVmmAttribute:
+    case kHostVmmAttribute:
+      return settings.host_chunks != Support::kNo;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_KERNELS:
       return 1;
@@ -126,7 +150,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return CallOnDevice("cuDeviceGetAttribute", device, [&](Machine& machine) {
     const Settings& settings = machine.ledger.settings;
     const int number = attribute;
-    if (number <= 0 || (number == kFabricAttribute && settings.driver_version < 12030)) {
+    if (number <= 0 || settings.driver_version < FirstDriverWith(number)) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     return Store(value, AttributeValue(settings, number, device));

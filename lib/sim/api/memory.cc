@@ -185,7 +185,7 @@ CUresult cuMemAllocHost_v2(void** pointer, size_t size) {
 CUresult cuMemFreeHost(void* pointer) {
   return CallUnsafe("cuMemFreeHost", [&](Machine& machine, int /*device*/) {
     if (pointer == nullptr) return CUDA_SUCCESS;
-    machine.scheduler.RunAll();
+    machine.scheduler.BlockOnAll();
     return machine.pinned.Free(pointer);
   });
 }
@@ -198,7 +198,7 @@ CUresult cuMemHostRegister_v2(void* pointer, size_t size, unsigned /*flags*/) {
 
 CUresult cuMemHostUnregister(void* pointer) {
   return CallUnsafe("cuMemHostUnregister", [&](Machine& machine, int /*device*/) {
-    machine.scheduler.RunAll();
+    machine.scheduler.BlockOnAll();
     return machine.pinned.Unregister(pointer);
   });
 }

@@ -26,6 +26,10 @@ struct Totals {
   uint64_t access = 0;
   uint64_t unmap = 0;
   uint64_t release = 0;
+  uint64_t host_create = 0;
+  uint64_t host_release = 0;
+  uint64_t vmm_waits = 0;
+  uint64_t deadlocks = 0;
   uint64_t host_waits = 0;
   uint64_t context_waits = 0;
   uint64_t stream_waits = 0;

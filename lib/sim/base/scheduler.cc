@@ -4,6 +4,7 @@
 #include <random>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "lib/sim/base/thread_state.h"
 
@@ -83,6 +84,22 @@ void Scheduler::QueueWait(Timeline& timeline, const Snapshot& snapshot) {
   if (!snapshot.point.Done()) timeline.queue.push_back({position, snapshot.point});
 }
 
+void Scheduler::QueueHeld(Timeline& timeline) {
+  timeline.queue.push_back({.position = Issue(timeline), .held = true});
+}
+
+void Scheduler::ReleaseHeld() {
+  for (Timeline* timeline : busy_) {
+    for (Timeline::Work& work : timeline->queue) work.held = false;
+  }
+}
+
+void Scheduler::ReportDeadlock(const Timeline& held) {
+  ++ledger_.totals.deadlocks;
+  ledger_.Breach(97, absl::StrCat("deadlock: the host waits for work on stream ", held.stream_id,
+                                  " that cannot end until the host goes on"));
+}
+
 void Scheduler::RunFront(Timeline& timeline) {
   const Timeline::Work work = std::move(timeline.queue.front());
   timeline.queue.pop_front();
@@ -98,7 +115,7 @@ void Scheduler::RunFront(Timeline& timeline) {
   }
 }
 
-void Scheduler::Run(Point point) {
+bool Scheduler::RunTo(Point point, AtHeld at_held) {
   absl::InlinedVector<Point, 8> goals = {point};
   while (!goals.empty()) {
     const Point goal = goals.back();
@@ -114,6 +131,10 @@ void Scheduler::Run(Point point) {
     } else {
       const Timeline::Work& next = timeline.queue.front();
       timeline.done = next.position - 1;
+      if (next.held) {
+        if (at_held == AtHeld::kStop) return false;
+        ReportDeadlock(timeline);  // The work then ends, so that the test can go on to fail.
+      }
       if (next.after.Done()) {
         RunFront(timeline);
       } else {
@@ -121,6 +142,7 @@ void Scheduler::Run(Point point) {
       }
     }
   }
+  return true;
 }
 
 void Scheduler::ForgetIdle() {
@@ -139,13 +161,25 @@ void Scheduler::RunAll() {
   ForgetIdle();
 }
 
+void Scheduler::BlockOnAll() {
+  absl::InlinedVector<Point, 8> ends;
+  for (Timeline* timeline : busy_) ends.push_back(timeline->Last());
+  for (const Point end : ends) Block(end);
+  ForgetIdle();
+}
+
 void Scheduler::RunAny(uint64_t seed, uint64_t count) {
   // Neighbouring seeds must give unrelated choices, so the seed is spread and the high bits taken.
   std::linear_congruential_engine<uint64_t, 6364136223846793005U, 1442695040888963407U, 0> random(
       seed * 0x9e3779b97f4a7c15U);
-  for (ForgetIdle(); count > 0 && !busy_.empty(); --count, ForgetIdle()) {
+  absl::flat_hash_set<const Timeline*> stuck;
+  for (ForgetIdle(); count > 0 && stuck.size() < busy_.size(); ForgetIdle()) {
     Timeline* timeline = busy_[(random() >> 33) % busy_.size()];
-    Run({timeline, timeline->done + 1});
+    if (Run({timeline, timeline->done + 1})) {
+      --count;
+    } else {
+      stuck.insert(timeline);
+    }
   }
 }
 
@@ -157,7 +191,7 @@ void Scheduler::Observe(const Snapshot& snapshot) {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the original may go while work runs.
 void Scheduler::Await(Snapshot snapshot) {
-  Run(snapshot.point);
+  Block(snapshot.point);
   Observe(snapshot);
 }
 

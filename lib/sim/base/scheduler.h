@@ -9,6 +9,8 @@
 #include <mutex>
 #include <vector>
 
+#include "lib/sim/base/ledger.h"
+
 namespace unfrag::sim {
 
 struct Timeline;
@@ -39,6 +41,7 @@ struct Timeline {
     Point after;
     std::function<void()> effect;
     bool on_host = false;
+    bool held = false;
   };
 
   Point Last() { return {this, issued}; }
@@ -69,7 +72,7 @@ class Scheduler {
  public:
   static constexpr int kAllDevices = -1;
 
-  explicit Scheduler(std::mutex& lock) : lock_(lock) {}
+  Scheduler(std::mutex& lock, Ledger& ledger) : lock_(lock), ledger_(ledger) {}
 
   // A timeline outlives its stream. It is used again once the host has seen all its work end.
   Timeline& Open(int device, uint64_t stream_id);
@@ -79,12 +82,20 @@ class Scheduler {
   void QueueHostFunction(Timeline& timeline, std::function<void()> function);
   void QueueWait(Timeline& timeline, const Snapshot& snapshot);
 
-  // These run work without the host learning of it.
-  void Run(Point point);
+  // Held work cannot end until it is released. To block on it is a deadlock (rule 97).
+  void QueueHeld(Timeline& timeline);
+  void ReleaseHeld();
+
+  // These run work, short of what is held, without the host learning of it.
+  bool Run(Point point) { return RunTo(point, AtHeld::kStop); }  // Whether it got there.
   void RunAll();
   void RunAny(uint64_t seed, uint64_t count);
 
-  // These run work and tell the host.
+  // These block the host until work has ended, but promise it nothing.
+  void Block(Point point) { RunTo(point, AtHeld::kDeadlock); }
+  void BlockOnAll();
+
+  // These block the host, and tell it.
   void Await(Snapshot snapshot);
   void AwaitDevice(int device);
 
@@ -94,11 +105,16 @@ class Scheduler {
   uint64_t PendingWork() const;
 
  private:
+  enum class AtHeld { kStop, kDeadlock };
+
+  bool RunTo(Point point, AtHeld at_held);
+  void ReportDeadlock(const Timeline& held);
   uint64_t Issue(Timeline& timeline);
   void RunFront(Timeline& timeline);
   void ForgetIdle();
 
   std::mutex& lock_;
+  Ledger& ledger_;
   std::condition_variable_any host_function_ended_;
   std::deque<Timeline> timelines_;
   std::deque<Timeline*> closed_;

@@ -67,6 +67,13 @@ bool SetLag(Settings& settings, absl::string_view value) {
   return settings.lag || value == "none";
 }
 
+bool SetVmmWaits(Settings& settings, absl::string_view value) {
+  bool yes = false;
+  const bool is_flag = absl::SimpleAtob(value, &yes);
+  settings.vmm_waits = !is_flag ? VmmWaits::kAll : yes ? VmmWaits::kDocumented : VmmWaits::kNone;
+  return is_flag || value == "all";
+}
+
 struct Setting {
   const char* name;
   bool (*set)(Settings&, absl::string_view);
@@ -80,6 +87,10 @@ constexpr Setting kSettings[] = {
     {"devices", SetNumber<&Settings::devices, 0, kMaxDevices>, "a number from 0 to 16"},
     {"capacity", SetSize<&Settings::capacity>, kASize},
     {"taken", SetSize<&Settings::taken>, kASize},
+    {"page_tables", SetSize<&Settings::page_tables>, kASize},
+    {"host_capacity", SetSize<&Settings::host_capacity>, kASize},
+    {"host_chunks", SetSupport<&Settings::host_chunks>, kASupport},
+    {"numa_nodes", SetNumber<&Settings::numa_nodes, 0, 64>, "a number from 0 to 64"},
     {"granularity", SetGranularity, "a power of two, at least 4KiB"},
     {"address_space", SetSize<&Settings::address_space>, kASize},
     {"max_reservation", SetSize<&Settings::max_reservation>, kASize},
@@ -91,6 +102,7 @@ constexpr Setting kSettings[] = {
     {"peers", SetFlag<&Settings::peers>, kAFlag},
     {"lag", SetLag, "none or step"},
     {"slow_events", SetFlag<&Settings::slow_events>, kAFlag},
+    {"vmm_waits", SetVmmWaits, "yes, no or all"},
     {"vmm_sleep_us", SetNumber<&Settings::vmm_sleep_us, 0, 60'000'000>, "0 to 60000000"},
     {"print_reports", SetFlag<&Settings::print_reports>, kAFlag},
 };

@@ -15,14 +15,20 @@ constexpr uint64_t RoundUp(uint64_t value, uint64_t step) {
   return (value + step - 1) / step * step;
 }
 
-// kRefused is advertised by the device's attributes but fails in use (rules 11, 58, 60).
+// kRefused is advertised by the device's attributes but fails in use (rules 11, 58, 60, 69).
 enum class Support { kNo, kYes, kRefused };
+
+// Which VMM calls wait for queued work. kDocumented is unmapping and granting access (rule 29).
+enum class VmmWaits { kNone, kDocumented, kAll };
 
 // What kind of machine is simulated. unfrag/sim.h describes each field.
 struct Settings {
   uint64_t devices = 1;
   uint64_t capacity = uint64_t{80} << 30;
   uint64_t taken = 0;
+  uint64_t host_capacity = uint64_t{64} << 40;
+  uint64_t numa_nodes = 1;
+  uint64_t page_tables = 0;
   uint64_t granularity = 2 * kMiB;
   uint64_t address_space = uint64_t{64} << 40;
   uint64_t max_reservation = uint64_t{64} << 40;
@@ -32,6 +38,8 @@ struct Settings {
   Support fabric = Support::kNo;
   Support rdma = Support::kYes;
   Support posix_fd = Support::kYes;
+  Support host_chunks = Support::kYes;
+  VmmWaits vmm_waits = VmmWaits::kNone;
   bool peers = true;
   bool lag = true;
   bool slow_events = false;

@@ -63,6 +63,14 @@ CUresult DriverState(const Machine& machine, FunctionInfo::Kind kind) {
   return kind == FunctionInfo::kQuery ? CUDA_SUCCESS : machine.ledger.fault;
 }
 
+void WaitIfMapping(Machine& machine, const FunctionInfo& function) {
+  const VmmWaits needed =
+      function.kind == FunctionInfo::kSynchronousMapping ? VmmWaits::kDocumented : VmmWaits::kAll;
+  if (!function.IsMapping() || machine.ledger.settings.vmm_waits < needed) return;
+  if (machine.scheduler.PendingWork() > 0) ++machine.ledger.totals.vmm_waits;
+  machine.scheduler.BlockOnAll();
+}
+
 }  // namespace
 
 LockedMachine::LockedMachine(const char* caller) : process_(*ThisProcess()) {
@@ -94,8 +102,8 @@ void LockedMachine::RunHookAndSleep(const FunctionInfo& function) {
   const Machine& machine = **this;
   const auto hook = machine.hook;
   void* const user = machine.hook_user;
-  const std::chrono::microseconds sleep(
-      function.kind == FunctionInfo::kMapping ? machine.ledger.settings.vmm_sleep_us : 0);
+  const std::chrono::microseconds sleep(function.IsMapping() ? machine.ledger.settings.vmm_sleep_us
+                                                             : 0);
   if (hook == nullptr && sleep.count() == 0) return;
   process_.state.lock.unlock();
   if (hook != nullptr) hook(function.name, user);
@@ -117,6 +125,7 @@ Failures::Failure LockedMachine::Admit(Function function) {
   Machine& machine = **this;
   ++machine.calls[function.index];
   if (const CUresult state = DriverState(machine, info.kind); state != CUDA_SUCCESS) return {state};
+  WaitIfMapping(machine, info);
   const std::optional<Failures::Failure> failure = machine.failures.Next(function.index);
   if (failure) ++machine.ledger.totals.failures;
   return failure.value_or(Failures::Failure{});

@@ -14,12 +14,15 @@ struct FunctionInfo {
     kStartUp,  // Works before cuInit.
     kQuery,    // Works after a device fault.
     kWork,
-    kMapping,  // Takes the time that vmm_sleep_us sets.
+    kMapping,             // Takes the time that vmm_sleep_us sets, and waits under vmm_waits=all.
+    kSynchronousMapping,  // The same, and waits under vmm_waits=yes too.
   };
   struct Version {
     int since = 0;
     const char* suffix = "";
   };
+
+  bool IsMapping() const { return kind == kMapping || kind == kSynchronousMapping; }
 
   const char* name;
   Kind kind = kWork;
@@ -84,8 +87,8 @@ inline constexpr FunctionInfo kFunctions[] = {
     {"cuMemMap", FunctionInfo::kMapping},
     {"cuMemRelease", FunctionInfo::kMapping},
     {"cuMemRetainAllocationHandle"},
-    {"cuMemSetAccess", FunctionInfo::kMapping},
-    {"cuMemUnmap", FunctionInfo::kMapping},
+    {"cuMemSetAccess", FunctionInfo::kSynchronousMapping},
+    {"cuMemUnmap", FunctionInfo::kSynchronousMapping},
     {"cuMemcpy"},
     {"cuMemcpyAsync"},
     {"cuMemcpyDtoD", FunctionInfo::kWork, {{3020, "_v2"}}},

@@ -35,7 +35,7 @@ struct ProcessState {
 // Everything that a reset forgets.
 struct Machine {
   explicit Machine(ProcessState& state)
-      : process(state), scheduler(state.lock), contexts(ledger, state.context_references) {}
+      : process(state), scheduler(state.lock, ledger), contexts(ledger, state.context_references) {}
 
   ProcessState& process;
   Ledger ledger;

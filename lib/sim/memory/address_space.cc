@@ -141,25 +141,51 @@ CUresult AddressSpace::CheckGrant(const CUmemAccessDesc& grant, const Allocation
   return wants_rdma && settings.rdma == Support::kRefused ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
 }
 
+bool AddressSpace::ChargePageTables(Mapping& mapping, int device) {
+  const uint64_t bytes = ledger_.settings.page_tables;
+  const auto paid = [&](const PageTableCharge& charge) { return charge.device == device; };
+  if (bytes == 0 || std::any_of(mapping.charges.begin(), mapping.charges.end(), paid)) return true;
+  if (!physical_.TakePageTables(device, bytes)) return false;
+  mapping.charges.push_back({device, bytes});
+  return true;
+}
+
+CUresult AddressSpace::Grant(uint64_t address, Mapping& mapping, const CUmemAccessDesc& grant) {
+  const int type = grant.location.type;
+  if (type == kHostLocation || type == kHostNumaLocation) {
+    // Accepted, but to no effect: the host still cannot reach a simulated address.
+    if (!mapping.allocation->on_device()) return CUDA_SUCCESS;
+    return ledger_.Breach(76, "the host cannot be given access to a device chunk");
+  }
+  UNFRAG_SIM_TRY(CheckGrant(grant, *mapping.allocation));
+  const int device = grant.location.id;
+  const bool reads = grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+  const bool writes = grant.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  if (reads && !mapping.readers[device] && !ChargePageTables(mapping, device)) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  if ((mapping.readers[device] && !reads) || (mapping.writers[device] && !writes)) {
+    CheckUnused(address, mapping, device);
+  }
+  mapping.readers[device] = reads;
+  mapping.writers[device] = writes;
+  return CUDA_SUCCESS;
+}
+
 CUresult AddressSpace::SetAccess(uint64_t address, uint64_t size,
                                  std::span<const CUmemAccessDesc> grants, Extent extent) {
   if (grants.empty()) return ledger_.Breach(23, "no access descriptors");
   Span span;
   UNFRAG_SIM_TRY(FindWholeMappings(address, size, 23, 24, 24, span));
   auto it = span.first;
-  for (size_t left = Share(span.count, extent); left > 0; --left, ++it) {
-    Mapping& mapping = it->second;
-    for (const CUmemAccessDesc& grant : grants) {
-      UNFRAG_SIM_TRY(CheckGrant(grant, *mapping.allocation));
-      const int device = grant.location.id;
-      const bool reads = grant.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
-      const bool writes = grant.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-      if ((mapping.readers[device] && !reads) || (mapping.writers[device] && !writes)) {
-        CheckUnused(it->first, mapping, device);
-      }
-      mapping.readers[device] = reads;
-      mapping.writers[device] = writes;
+  for (size_t left = span.count; left > 0; --left, ++it) {
+    if (it->second.allocation->on_device() != span.first->second.allocation->on_device()) {
+      return ledger_.Breach(75, RangeText(address, size) + " hold both device and host chunks");
     }
+  }
+  it = span.first;
+  for (size_t left = Share(span.count, extent); left > 0; --left, ++it) {
+    for (const CUmemAccessDesc& grant : grants) UNFRAG_SIM_TRY(Grant(it->first, it->second, grant));
     ++ledger_.totals.access;
   }
   return CUDA_SUCCESS;
@@ -180,6 +206,9 @@ void AddressSpace::CheckUnused(uint64_t address, const Mapping& mapping, int dev
 PageTable::Mappings::iterator AddressSpace::Remove(PageTable::Mappings::iterator mapping) {
   Allocation& allocation = *mapping->second.allocation;
   --allocation.mappings;
+  for (const PageTableCharge& charge : mapping->second.charges) {
+    physical_.ReturnPageTables(charge.device, charge.bytes);
+  }
   physical_.Collect(allocation);
   return mappings_.erase(mapping);
 }

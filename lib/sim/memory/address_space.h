@@ -16,7 +16,7 @@ namespace unfrag::sim {
 // Device addresses lie above every host address, so the host faults if it dereferences one.
 inline constexpr uint64_t kFirstDeviceAddress = uint64_t{1} << 48;
 
-// Reservations, and the calls that change the page table (rules 2 to 6 and 16 to 28).
+// Reservations, and the calls that change the page table (rules 2 to 6, 16 to 28, 75 and 76).
 class AddressSpace {
  public:
   struct Reservation {
@@ -58,6 +58,8 @@ class AddressSpace {
   CUresult FindWholeMappings(uint64_t address, uint64_t size, int hole_rule, int part_rule,
                              int crossing_rule, Span& span);
   CUresult CheckGrant(const CUmemAccessDesc& grant, const Allocation& allocation);
+  CUresult Grant(uint64_t address, Mapping& mapping, const CUmemAccessDesc& grant);
+  bool ChargePageTables(Mapping& mapping, int device);
   void CheckUnused(uint64_t address, const Mapping& mapping, int device);
   PageTable::Mappings::iterator Remove(PageTable::Mappings::iterator mapping);
 

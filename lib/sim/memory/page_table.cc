@@ -22,15 +22,18 @@ CUresult PageTable::CheckCopy(const Touch& touch) {
   const Mapping* first = nullptr;
   const Mapping* forbidden = nullptr;
   bool one_reservation = true;
+  bool one_side = true;
   const bool mapped = Walk(touch.address, touch.size, [&](Mapping& mapping, uint64_t, uint64_t) {
     if (first == nullptr) first = &mapping;
     if (!Allows(mapping, touch)) forbidden = &mapping;
     one_reservation &= mapping.reservation == first->reservation;
+    one_side &= mapping.allocation->on_device() == first->allocation->on_device();
   });
   if (!mapped) return ledger_.Breach(34, Describe(touch, "not all of them mapped"));
   if (!one_reservation) return ledger_.Breach(34, Describe(touch, "across reservations"));
+  if (!one_side) return ledger_.Breach(80, Describe(touch, "across device and host chunks"));
   if (forbidden == nullptr) return CUDA_SUCCESS;
-  if (forbidden->allocation->device() == touch.device) {
+  if (!forbidden->allocation->on_device() || forbidden->allocation->device() == touch.device) {
     return ledger_.Breach(34, Describe(touch, "without access"));
   }
   return ledger_.Breach(35, Describe(touch, "on another device, without access or a Peer copy"));

@@ -14,12 +14,19 @@
 
 namespace unfrag::sim {
 
+// The memory that a device spends on reaching one mapping.
+struct PageTableCharge {
+  int device = 0;
+  uint64_t bytes = 0;
+};
+
 struct Mapping {
   uint64_t size = 0;
   Allocation* allocation = nullptr;
   uint64_t reservation = 0;
   std::bitset<kMaxDevices> readers;
   std::bitset<kMaxDevices> writers;
+  std::vector<PageTableCharge> charges;
   std::vector<Point> uses;  // Each timeline's last work through these addresses.
 };
 
@@ -47,7 +54,7 @@ class PageTable {
 
   explicit PageTable(Ledger& ledger) : ledger_(ledger) {}
 
-  // The driver refuses a bad copy or memset (rules 34, 35); a bad kernel faults (rule 20).
+  // The driver refuses a bad copy or memset (rules 34, 35, 80); a bad kernel faults (rule 20).
   CUresult CheckCopy(const Touch& touch);
   CUresult CheckKernel(const Touch& touch);
 

@@ -1,19 +1,19 @@
 #include "lib/sim/memory/physical_memory.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace unfrag::sim {
 namespace {
 
 // Missing from the oldest supported headers.
-constexpr int kHostLocation = 2;
 constexpr unsigned kFabricHandle = 8;
 constexpr unsigned kDescriptorHandle = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 // An importer's memory is charged to the exporter.
 bool IsCharged(const Allocation& allocation) {
-  return allocation.on_device() && allocation.origin != Allocation::Origin::kImported;
+  return allocation.origin != Allocation::Origin::kImported;
 }
 
 CUresult CheckHandleType(Support support) {
@@ -23,6 +23,23 @@ CUresult CheckHandleType(Support support) {
 
 }  // namespace
 
+CUresult PhysicalMemory::CheckHostLocation(const CUmemAllocationProp& properties) {
+  const Settings& settings = ledger_.settings;
+  const int type = properties.location.type;
+  if (settings.driver_version < (type == kHostLocation ? 13000 : 12020)) {
+    return CUDA_ERROR_INVALID_VALUE;  // Rule 67. A client can only find out by trying.
+  }
+  if (settings.host_chunks == Support::kNo) return CUDA_ERROR_NOT_SUPPORTED;
+  if (type == kHostLocation) {
+    if (properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) return CUDA_SUCCESS;
+    return ledger_.Breach(10, "memory at the HOST location cannot be exportable");
+  }
+  const int node = properties.location.id;
+  const int nodes = std::max(1, static_cast<int>(settings.numa_nodes));
+  if (type == kHostNumaLocation && node >= 0 && node < nodes) return CUDA_SUCCESS;
+  return ledger_.Breach(66, "a host chunk needs the location HOST_NUMA and a node that exists");
+}
+
 CUresult PhysicalMemory::CheckProperties(const CUmemAllocationProp* properties) {
   if (ledger_.settings.vmm == Support::kNo) return CUDA_ERROR_NOT_SUPPORTED;
   if (properties == nullptr || properties->type != CU_MEM_ALLOCATION_TYPE_PINNED ||
@@ -30,10 +47,8 @@ CUresult PhysicalMemory::CheckProperties(const CUmemAllocationProp* properties) 
     return ledger_.Breach(7, "the type must be PINNED and the Win32 metadata null");
   }
   const CUmemLocation& location = properties->location;
-  if (static_cast<int>(location.type) == kHostLocation) {
-    if (properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) return CUDA_SUCCESS;
-    return ledger_.Breach(10, "host memory cannot be exportable");
-  }
+  const int type = location.type;
+  if (type >= kHostLocation && type <= kCurrentNumaLocation) return CheckHostLocation(*properties);
   if (location.type != CU_MEM_LOCATION_TYPE_DEVICE) return ledger_.Breach(7, "bad location type");
   if (!ledger_.settings.HasDevice(location.id)) {
     return ledger_.Breach(7, absl::StrCat("no device ", location.id), CUDA_ERROR_INVALID_DEVICE);
@@ -57,13 +72,15 @@ CUresult PhysicalMemory::Create(uint64_t size, const CUmemAllocationProp* proper
     return ledger_.Breach(12, "the device does not advertise RDMA", CUDA_ERROR_INVALID_DEVICE);
   }
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-  if (size > (on_device ? FreeBytes(properties->location.id) : settings.capacity)) {
+  if (!on_device && settings.host_chunks == Support::kRefused) return CUDA_ERROR_INVALID_VALUE;
+  if (size > (on_device ? FreeBytes(properties->location.id) : FreeHostBytes())) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
   Allocation& allocation = Add(size, *properties, Allocation::Origin::kCreated);
   allocation.references = 1;
   handle = allocation.handle;
   ++ledger_.totals.create;
+  if (!on_device) ++ledger_.totals.host_create;
   return CUDA_SUCCESS;
 }
 
@@ -89,6 +106,7 @@ CUresult PhysicalMemory::Release(CUmemGenericAllocationHandle handle) {
   UNFRAG_SIM_TRY(Find(handle, allocation));
   --allocation->references;
   ++ledger_.totals.release;
+  if (!allocation->on_device()) ++ledger_.totals.host_release;
   Collect(*allocation);
   return CUDA_SUCCESS;
 }
@@ -120,7 +138,8 @@ CUresult PhysicalMemory::Import(int descriptor, CUmemGenericAllocationHandle& ha
     allocation = it->second;
     std::erase(kept_by_exports_, allocation);
   } else {
-    if (!ledger_.settings.HasDevice(header.properties.location.id)) {
+    const CUmemLocation& location = header.properties.location;
+    if (location.type == CU_MEM_LOCATION_TYPE_DEVICE && !ledger_.settings.HasDevice(location.id)) {
       return CUDA_ERROR_INVALID_DEVICE;
     }
     allocation = &Add(header.size, header.properties, Allocation::Origin::kImported);
@@ -153,32 +172,52 @@ void PhysicalMemory::CollectEndedExports() {
 uint64_t PhysicalMemory::FreeBytes(int device) {
   CollectEndedExports();
   const Settings& settings = ledger_.settings;
-  return settings.capacity - std::min(settings.capacity, settings.taken + usage_[device].bytes);
+  const uint64_t used = settings.taken + usage_[device].bytes + page_tables_[device];
+  return settings.capacity - std::min(settings.capacity, used);
+}
+
+uint64_t PhysicalMemory::FreeHostBytes() {
+  CollectEndedExports();
+  const uint64_t capacity = ledger_.settings.host_capacity;
+  return capacity - std::min(capacity, host_.bytes);
+}
+
+bool PhysicalMemory::TakePageTables(int device, uint64_t bytes) {
+  if (bytes > FreeBytes(device)) return false;
+  page_tables_[device] += bytes;
+  return true;
+}
+
+uint64_t PhysicalMemory::PageTableBytes() const {
+  return std::reduce(page_tables_.begin(), page_tables_.end());
 }
 
 void PhysicalMemory::ResetPeaks() {
   for (Usage& usage : usage_) usage.peak = usage.bytes;
   total_.peak = total_.bytes;
+  host_.peak = host_.bytes;
+}
+
+absl::InlinedVector<PhysicalMemory::Usage*, 2> PhysicalMemory::AccountsOf(
+    const Allocation& allocation) {
+  if (!IsCharged(allocation)) return {};
+  if (!allocation.on_device()) return {&host_};
+  return {&usage_[allocation.device()], &total_};
 }
 
 Allocation& PhysicalMemory::Add(uint64_t size, const CUmemAllocationProp& properties,
                                 Allocation::Origin origin) {
   const uint64_t handle = UniqueNumbers(size);
   Allocation& allocation = allocations_.Add(handle, {handle, size, properties, origin});
-  if (IsCharged(allocation)) {
-    for (Usage* usage : {&usage_[allocation.device()], &total_}) {
-      usage->bytes += size;
-      usage->peak = std::max(usage->peak, usage->bytes);
-    }
+  for (Usage* usage : AccountsOf(allocation)) {
+    usage->bytes += size;
+    usage->peak = std::max(usage->peak, usage->bytes);
   }
   return allocation;
 }
 
 void PhysicalMemory::Remove(Allocation& allocation) {
-  if (IsCharged(allocation)) {
-    usage_[allocation.device()].bytes -= allocation.size;
-    total_.bytes -= allocation.size;
-  }
+  for (Usage* usage : AccountsOf(allocation)) usage->bytes -= allocation.size;
   if (const SharedFile* file = allocation.contents.file()) {
     by_file_identity_.erase(file->header().identity);
   }

@@ -97,8 +97,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
                                  CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
   void* values[] = {&type, &attributes->device};
   const cudaError_t error = Forward(cuPointerGetAttributes, 2U, names, values, Address(ptr));
-  if (type == CU_MEMORYTYPE_DEVICE) {
-    attributes->type = cudaMemoryTypeDevice;
+  if (type != 0) {
+    attributes->type = type == CU_MEMORYTYPE_DEVICE ? cudaMemoryTypeDevice : cudaMemoryTypeHost;
     attributes->devicePointer = const_cast<void*>(ptr);
   }
   return error;

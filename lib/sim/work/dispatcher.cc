@@ -14,6 +14,7 @@ void RecordOn(Timeline& timeline, Event& event) {
 }  // namespace
 
 void Dispatcher::Queue(Timeline& timeline, Operation operation) {
+  if (operation.held) return scheduler_.QueueHeld(timeline);
   if (operation.on_host) return scheduler_.QueueHostFunction(timeline, std::move(operation.effect));
   scheduler_.Queue(timeline, std::move(operation.effect));
   for (const Touch& touch : operation.touches) pages_.Record(touch, timeline.Last());

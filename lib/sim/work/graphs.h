@@ -22,6 +22,7 @@ struct Operation {
   absl::InlinedVector<Touch, 2> touches;
   std::function<void()> effect;
   bool on_host = false;
+  bool held = false;
 };
 
 // A user object's destructor, with the launches that the host may take to be over when it runs.

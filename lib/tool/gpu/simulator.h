@@ -13,7 +13,7 @@
 #define UNFRAG_SIMULATOR_CONTROLS(X)                                                              \
   X(reset) X(configure) X(counter) X(reset_counters) X(fail) X(clear_failures) X(pause) X(resume) \
   X(set_hook) X(report) X(clear_reports) X(launch) X(advance) X(advance_any) X(drain)             \
-  X(physical_address) X(shutdown)
+  X(hold) X(release_holds) X(physical_address) X(shutdown)
 // clang-format on
 
 namespace unfrag::tool {

@@ -53,8 +53,8 @@ def reader(inbox, outbox):
 
 
 def test_tensors_arrive_and_outlive_the_senders_references():
-    set_capacity(256 * MIB)
     with other_process(reader) as ask:
+        set_capacity(256 * MIB)  # After the fork, because on a GPU it starts CUDA.
         ask([mark(empty(160_000), 1), mark(empty(50 * MIB), 1)])
         torch.cuda.empty_cache()
         others = [mark(empty(size), 2) for size in (160_000, 50 * MIB)]
