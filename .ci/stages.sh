@@ -125,7 +125,7 @@ stage_nvcc() {
   cmake --build "$scratch/nvcc"
   "$cuda/bin/nvcc" -std=c++17 -Werror=all-warnings -Iinclude \
     -I"$downloads/rmm/librmm/include/rapids" -c docs/examples/cuda/memory_resource.cu -o /dev/null
-  "$cuda/bin/ptxas" -arch=sm_90 -o /dev/null tests/gpu/add_index.ptx
+  checkout_files '*.ptx' | xargs -0 -n1 "$cuda/bin/ptxas" -arch=sm_90 -o /dev/null
 }
 
 make_bundle() {

@@ -32,6 +32,7 @@ const absl::string_view unfrag::tool::@constant@("@bytes@", @size@);
   target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${constant}.cc)
 endfunction()
 
+unfrag_embed(unfrag_doctor kDoctorPtx doctor/kernels.ptx)
 unfrag_embed(unfrag_report kPageHtml report/page.html)
 unfrag_embed(unfrag_report kPageCss report/page.css)
 unfrag_embed(unfrag_report kPageJs report/page.js)

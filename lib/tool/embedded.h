@@ -8,6 +8,7 @@
 namespace unfrag::tool {
 
 extern const absl::string_view kDemoTrace;
+extern const absl::string_view kDoctorPtx;
 extern const absl::string_view kPageHtml;
 extern const absl::string_view kPageCss;
 extern const absl::string_view kPageJs;

@@ -41,15 +41,20 @@ std::string ProbesText(const std::vector<ProbeResult>& probes) {
 
 std::string TimingsText(const Gpu& gpu, const absl::StatusOr<std::vector<CallTiming>>& timings) {
   if (!timings.ok()) return absl::StrCat("No timings: ", timings.status().message(), "\n");
-  TableRows rows = {{"Call", "Chunk", "Idle", "Work queued", "Worst then"}};
+  TableRows rows = {{"Call", "Chunk", "Idle", "Beside a kernel", "Worst then"}};
   const auto cell = [](double microseconds) { return absl::StrFormat("%.1f", microseconds); };
   for (const CallTiming& timing : *timings) {
-    rows.push_back({timing.call, FormatSize(timing.chunk_bytes), cell(timing.idle_median_us),
-                    cell(timing.busy_median_us), cell(timing.busy_worst_us)});
+    rows.push_back({timing.call, timing.chunk_bytes > 0 ? FormatSize(timing.chunk_bytes) : "",
+                    cell(timing.idle_median_us), cell(timing.busy_median_us),
+                    cell(timing.busy_worst_us)});
   }
   return absl::StrCat("Microseconds per call, median of ", kTimedCalls,
                       gpu.simulator() != nullptr ? " (the simulator's own time, not a GPU's)" : "",
                       ":\n", FormatTable(rows));
+}
+
+ptrdiff_t Count(const std::vector<ProbeResult>& probes, bool (ProbeResult::*counts)() const) {
+  return std::count_if(probes.begin(), probes.end(), std::mem_fn(counts));
 }
 
 std::string VerdictText(const Gpu& gpu, const Diagnosis& diagnosis) {
@@ -59,14 +64,14 @@ std::string VerdictText(const Gpu& gpu, const Diagnosis& diagnosis) {
     absl::StrAppend(&text, "The allocator failed: ", diagnosis.allocator.message(), "\n");
   }
   const std::vector<ProbeResult>& probes = diagnosis.probes;
-  if (const auto failed =
-          std::count_if(probes.begin(), probes.end(), std::mem_fn(&ProbeResult::Fails))) {
+  if (const auto failed = Count(probes, &ProbeResult::Fails)) {
     absl::StrAppend(&text, "Claims that it needs and that fail: ", failed, ".\n");
   }
   if (probes.front().simulator) {
-    absl::StrAppend(
-        &text, "Claims on which the driver and the simulator differ: ",
-        std::count_if(probes.begin(), probes.end(), std::mem_fn(&ProbeResult::Disagrees)), ".\n");
+    absl::StrAppend(&text, "Claims on which the driver and the simulator differ: ",
+                    Count(probes, &ProbeResult::Disagrees) +
+                        Count(diagnosis.host_chunks, &ProbeResult::Disagrees),
+                    ".\n");
   } else if (gpu.simulator() != nullptr) {
     text += "That says nothing about a real GPU: run it on one, with --device 0.\n";
   }
@@ -77,20 +82,27 @@ nlohmann::ordered_json FindingJson(const Finding& finding) {
   return {{"answer", AnswerName(finding)}, {"detail", finding.detail}};
 }
 
+nlohmann::ordered_json ProbesJson(const std::vector<ProbeResult>& probes) {
+  nlohmann::ordered_json json;
+  for (const ProbeResult& result : probes) {
+    json.push_back({{"rule", result.probe->rule},
+                    {"claim", result.probe->claim},
+                    {"role", RoleName(result.probe->role)},
+                    {"fails", result.Fails()},
+                    {"differs", result.Disagrees()},
+                    {"driver", FindingJson(result.driver)}});
+    if (result.simulator) json.back()["simulator"] = FindingJson(*result.simulator);
+  }
+  return json;
+}
+
 std::string DoctorJson(const Gpu& gpu, const Diagnosis& diagnosis) {
   nlohmann::ordered_json json = {
       {"device", gpu.id()}, {"device_name", gpu.name()}, {"completed", diagnosis.Works()}};
   if (!diagnosis.allocator.ok())
     json["allocator_error"] = std::string(diagnosis.allocator.message());
-  for (const ProbeResult& result : diagnosis.probes) {
-    json["probes"].push_back({{"rule", result.probe->rule},
-                              {"claim", result.probe->claim},
-                              {"role", RoleName(result.probe->role)},
-                              {"fails", result.Fails()},
-                              {"differs", result.Disagrees()},
-                              {"driver", FindingJson(result.driver)}});
-    if (result.simulator) json["probes"].back()["simulator"] = FindingJson(*result.simulator);
-  }
+  json["probes"] = ProbesJson(diagnosis.probes);
+  json["host_chunk_probes"] = ProbesJson(diagnosis.host_chunks);
   if (!diagnosis.timings.ok()) {
     json["timings_error"] = std::string(diagnosis.timings.status().message());
   }
@@ -107,7 +119,9 @@ std::string DoctorJson(const Gpu& gpu, const Diagnosis& diagnosis) {
 }  // namespace
 
 absl::StatusOr<bool> DoctorCommand(const Flags& flags) {
-  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
+  const GpuOpener open = [&] { return Gpu::Open(flags.device); };
+  std::vector<ProbeResult> host_chunks = ProbeHostChunks(open);
+  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, open());
   std::unique_ptr<Gpu> simulator;
   if (gpu->simulator() == nullptr) {
     auto opened = Gpu::Open("sim");
@@ -117,12 +131,13 @@ absl::StatusOr<bool> DoctorCommand(const Flags& flags) {
       std::cerr << "unfrag: warning: no comparison: " << opened.status().message() << "\n";
     }
   }
-  const Diagnosis diagnosis = Diagnose(*gpu, simulator.get());
+  const Diagnosis diagnosis = Diagnose(*gpu, simulator.get(), std::move(host_chunks));
   if (flags.json) {
     std::cout << DoctorJson(*gpu, diagnosis);
   } else {
     std::cout << "Rules of the driver contract, on " << gpu->name() << ":\n"
-              << ProbesText(diagnosis.probes) << "\n"
+              << ProbesText(diagnosis.probes) << "\nHost chunks, which only overflow needs:\n"
+              << ProbesText(diagnosis.host_chunks) << "\n"
               << TimingsText(*gpu, diagnosis.timings) << "\n"
               << VerdictText(*gpu, diagnosis);
   }

@@ -8,17 +8,6 @@
 namespace unfrag::tool {
 namespace {
 
-Finding RunProbe(const Probe& probe, const Gpu& gpu) {
-  Rig rig(gpu);
-  Finding finding = probe.run(rig);
-  if (!rig.status().ok()) finding = Finding::Whether(false, std::string(rig.status().message()));
-  // Some probes break a rule on purpose.
-  if (gpu.simulator() != nullptr && probe.role == Probe::Role::kAssumed) {
-    gpu.simulator()->clear_reports();
-  }
-  return finding;
-}
-
 // Frees every other block of a full budget, then asks for all the free space in one piece.
 absl::Status TryAllocator(const Gpu& gpu) {
   constexpr uint32_t kBlocks = 8;
@@ -47,6 +36,14 @@ absl::Status TryAllocator(const Gpu& gpu) {
   return intact ? allocator->Audit() : absl::DataLossError("a remap changed a live block's bytes");
 }
 
+void CompareAndSort(std::vector<ProbeResult>& results, const Gpu* simulator) {
+  if (simulator != nullptr) {
+    for (ProbeResult& result : results) result.simulator = RunProbe(*result.probe, *simulator);
+  }
+  std::stable_sort(results.begin(), results.end(),
+                   [](const auto& a, const auto& b) { return a.probe->rule < b.probe->rule; });
+}
+
 }  // namespace
 
 bool ProbeResult::Fails() const {
@@ -64,16 +61,23 @@ bool Diagnosis::Works() const {
                                         [](const ProbeResult& result) { return result.Fails(); });
 }
 
-Diagnosis Diagnose(const Gpu& gpu, const Gpu* simulator) {
-  Diagnosis diagnosis;
-  for (const std::span<const Probe> probes : {MemoryProbes(), StreamProbes()}) {
-    for (const Probe& probe : probes) {
-      diagnosis.probes.push_back({&probe, RunProbe(probe, gpu)});
-      if (simulator != nullptr) diagnosis.probes.back().simulator = RunProbe(probe, *simulator);
-    }
+std::vector<ProbeResult> ProbeHostChunks(const GpuOpener& open) {
+  const std::span<const Probe> probes = HostChunkProbes();
+  std::vector<ProbeResult> results;
+  for (Finding& finding : RunProbesInChild(probes, open)) {
+    results.push_back({&probes[results.size()], std::move(finding)});
   }
-  std::stable_sort(diagnosis.probes.begin(), diagnosis.probes.end(),
-                   [](const auto& a, const auto& b) { return a.probe->rule < b.probe->rule; });
+  return results;
+}
+
+Diagnosis Diagnose(const Gpu& gpu, const Gpu* simulator, std::vector<ProbeResult> host_chunks) {
+  Diagnosis diagnosis;
+  diagnosis.host_chunks = std::move(host_chunks);
+  for (const std::span<const Probe> probes : {MemoryProbes(), StreamProbes(), BlockingProbes()}) {
+    for (const Probe& probe : probes) diagnosis.probes.push_back({&probe, RunProbe(probe, gpu)});
+  }
+  CompareAndSort(diagnosis.probes, simulator);
+  CompareAndSort(diagnosis.host_chunks, simulator);
   diagnosis.allocator = TryAllocator(gpu);
   diagnosis.timings = TimeVmmCalls(gpu);
   return diagnosis;

@@ -25,14 +25,18 @@ struct ProbeResult {
 struct Diagnosis {
   bool Works() const;
 
-  std::vector<ProbeResult> probes;  // By rule.
-  absl::Status allocator;           // The allocator itself, through a remap.
+  std::vector<ProbeResult> probes;       // By rule.
+  std::vector<ProbeResult> host_chunks;  // The same. Only overflow needs them.
+  absl::Status allocator;                // The allocator itself, through a remap.
   absl::StatusOr<std::vector<CallTiming>> timings;
 };
 
+// Runs in a child process, so it has to come before this one starts the driver.
+std::vector<ProbeResult> ProbeHostChunks(const GpuOpener& open);
+
 // Holds at most about 450 MiB of device memory. `simulator` may be null. It runs on the thread that
 // opened the two.
-Diagnosis Diagnose(const Gpu& gpu, const Gpu* simulator);
+Diagnosis Diagnose(const Gpu& gpu, const Gpu* simulator, std::vector<ProbeResult> host_chunks);
 
 }  // namespace unfrag::tool
 

@@ -127,20 +127,6 @@ Finding AliasOutlivesOriginal(Rig& rig) {
   return Finding::Whether(rig.Holds(alias, rig.page(), kMark, nullptr));
 }
 
-// What a remap does: a second mapping appears while work on the first is still queued.
-Finding AliasUnderWork(Rig& rig) {
-  const Rig::Handle handle = rig.Create(rig.page());
-  const CUdeviceptr original = rig.MapAlone(handle, rig.page());
-  CUstream writer = rig.NewStream();
-  CUstream reader = rig.NewStream();
-  rig.Fill(original, rig.page(), ~kMark, writer);
-  rig.KeepBusy(writer);
-  rig.Fill(original, rig.page(), kMark, writer);
-  const CUdeviceptr alias = rig.MapAlone(handle, rig.page());
-  UNFRAG_REQUIRE(rig, cuStreamWaitEvent, reader, rig.Record(writer), 0);
-  return Finding::Whether(rig.Holds(alias, rig.page(), kMark, reader));
-}
-
 Finding SpanMappings(Rig& rig) {
   const CUdeviceptr address = rig.MapPages(3);
   rig.Fill(address, 3 * rig.page(), kMark, nullptr);
@@ -188,15 +174,6 @@ Finding UnmapHole(Rig& rig) {
   const CUdeviceptr address = rig.MapPages(3);
   rig.Unmap(address + rig.page(), rig.page());
   return Finding::Refused(rig, rig.TryUnmap(address, 3 * rig.page()));
-}
-
-Finding UnmapReturnsEarly(Rig& rig) {
-  const CUdeviceptr unused = rig.MapPages(1);
-  CUstream stream = rig.NewStream();
-  rig.KeepBusy(stream);
-  if (!rig.IsBusy(stream)) return Finding::Untested("the work ended too soon");
-  rig.Unmap(unused, rig.page());
-  return Finding::Whether(rig.IsBusy(stream));
 }
 
 Finding AddressRange(Rig& rig) {
@@ -247,13 +224,11 @@ std::span<const Probe> MemoryProbes() {
       {18, kAssumed, "mapping over a mapping is refused", OverMap},
       {20, kAssumed, "an alias starts with no access", AliasStartsClosed},
       {21, kNeeded, "an alias outlives the first mapping", AliasOutlivesOriginal},
-      {22, kNeeded, "an alias made under queued work sees it", AliasUnderWork},
       {23, kNeeded, "one call grants access to several mappings", GrantSeveral},
       {24, kAssumed, "access to part of a mapping is refused", PartialGrant},
       {25, kFeature, "a peer's access leaves the owner's alone", PeerGrant},
       {26, kNeeded, "one call unmaps several, for reuse", UnmapSeveral},
       {27, kAssumed, "unmapping over a hole is refused", UnmapHole},
-      {28, kAssumed, "unmapping does not wait for queued work", UnmapReturnsEarly},
       {33, kNeeded, "memsets and copies span mappings", SpanMappings},
       {36, kAssumed, "an address's range is one mapping", AddressRange},
       {39, kFeature, "memory can be exported and imported", ExportAndImport},

@@ -1,8 +1,11 @@
 #ifndef UNFRAG_LIB_TOOL_DOCTOR_PROBE_H_
 #define UNFRAG_LIB_TOOL_DOCTOR_PROBE_H_
 
+#include <functional>
+#include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "lib/tool/doctor/rig.h"
 
@@ -18,6 +21,7 @@ struct Finding {
     return result == CUDA_SUCCESS ? Whether(false) : Whether(true, rig.ErrorName(result));
   }
   static Finding Untested(std::string why) { return {Answer::kUntested, std::move(why)}; }
+  static Finding Untested(const absl::Status& why) { return Untested(std::string(why.message())); }
 
   Answer answer = Answer::kYes;
   std::string detail;
@@ -40,6 +44,16 @@ struct Probe {
 
 std::span<const Probe> MemoryProbes();
 std::span<const Probe> StreamProbes();
+std::span<const Probe> BlockingProbes();
+std::span<const Probe> HostChunkProbes();
+
+Finding RunProbe(const Probe& probe, const Gpu& gpu);
+
+// For probes that may crash (rule 70): the one that does is answered no. The rest are untested
+// then, and also if the first is not answered yes. This process must not have started the driver
+// (rule 45).
+using GpuOpener = std::function<absl::StatusOr<std::unique_ptr<Gpu>>()>;
+std::vector<Finding> RunProbesInChild(std::span<const Probe> probes, const GpuOpener& open);
 
 }  // namespace unfrag::tool
 

@@ -52,6 +52,13 @@ size_t Rig::page() {
   return page_;
 }
 
+size_t Rig::FreeBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  UNFRAG_REQUIRE(*this, cuMemGetInfo, &free, &total);
+  return free;
+}
+
 Rig::Handle Rig::Create(size_t bytes, const CUmemAllocationProp& properties) {
   Handle handle = 0;
   UNFRAG_REQUIRE(*this, cuMemCreate, &handle, bytes, &properties, 0);
@@ -140,6 +147,17 @@ bool Rig::Holds(CUdeviceptr address, size_t bytes, uint32_t word, CUstream strea
   UNFRAG_REQUIRE(*this, cuMemcpyDtoHAsync, words.data(), address, bytes, stream);
   Await(stream);
   return std::all_of(words.begin(), words.end(), [&](uint32_t found) { return found == word; });
+}
+
+CUgraph Rig::Capture(CUstream stream, const std::function<void()>& during) {
+  if (!UNFRAG_REQUIRE(*this, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL)) {
+    return nullptr;
+  }
+  during();
+  CUgraph graph = nullptr;
+  // Made directly: the capture has to end even after a failure.
+  const CUresult ended = UNFRAG_CUDA(gpu_, cuStreamEndCapture)(stream, &graph);
+  return ended == CUDA_SUCCESS ? graph : nullptr;
 }
 
 void Rig::KeepBusy(CUstream stream) {

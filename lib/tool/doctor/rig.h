@@ -48,6 +48,7 @@ class Rig {
   int Attribute(int attribute) const;  // Zero if the driver does not know it.
   CUmemAllocationProp Properties() const;
   size_t page();  // The minimum granularity.
+  size_t FreeBytes();
 
   Handle Create(size_t bytes) { return Create(bytes, Properties()); }
   Handle Create(size_t bytes, const CUmemAllocationProp& properties);
@@ -73,6 +74,8 @@ class Rig {
   // Whether the range holds nothing but `word` once the stream's work has ended.
   bool Holds(CUdeviceptr address, size_t bytes, uint32_t word, CUstream stream);
   void Await(CUstream stream) { UNFRAG_REQUIRE(*this, cuStreamSynchronize, stream); }
+  // Captures what during() queues on the stream. Null if that spoils the capture.
+  CUgraph Capture(CUstream stream, const std::function<void()>& during);
 
   // Queues some tens of milliseconds of memsets on memory that nothing else uses.
   void KeepBusy(CUstream stream);

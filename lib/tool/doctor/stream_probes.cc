@@ -30,15 +30,10 @@ template <typename During>
 CUgraph CaptureAround(Rig& rig, During during) {
   const CUdeviceptr address = rig.MapPages(1);
   CUstream stream = rig.NewStream();
-  if (!UNFRAG_REQUIRE(rig, cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL)) {
-    return nullptr;
-  }
-  rig.Fill(address, rig.page(), 0, stream);
-  during(stream);
-  CUgraph graph = nullptr;
-  // Made directly: the capture has to end even after a failure.
-  const CUresult ended = UNFRAG_CUDA(rig.gpu(), cuStreamEndCapture)(stream, &graph);
-  return ended == CUDA_SUCCESS ? graph : nullptr;
+  return rig.Capture(stream, [&] {
+    rig.Fill(address, rig.page(), 0, stream);
+    during(stream);
+  });
 }
 
 template <typename During>
@@ -110,8 +105,7 @@ Finding RelaxedCallsAreSafe(Rig& rig) {
     UNFRAG_REQUIRE(rig, cuStreamQuery, other);
     UNFRAG_REQUIRE(rig, cuStreamSynchronize, other);
     rig.Record(other);
-    size_t bytes = 0;
-    UNFRAG_REQUIRE(rig, cuMemGetInfo, &bytes, &bytes);
+    rig.FreeBytes();
     const Rig::Handle handle = rig.Create(rig.page());
     rig.Unmap(rig.MapAlone(handle, rig.page()), rig.page());
     rig.Release(handle);

@@ -5,20 +5,25 @@
 #include <chrono>
 #include <functional>
 #include <set>
-#include <utility>
 
-#include "lib/tool/doctor/rig.h"
+#include "lib/tool/doctor/chunk_life.h"
+#include "lib/tool/doctor/kernels.h"
 
 namespace unfrag::tool {
 namespace {
 
 using SortedTimes = std::array<double, kTimedCalls>;
 
-SortedTimes TimeEach(const std::function<void(size_t)>& call) {
+struct Step {
+  const char* name;
+  std::function<void(size_t)> call;
+};
+
+SortedTimes TimeEach(const Step& step) {
   SortedTimes times;
   for (size_t i = 0; i < times.size(); ++i) {
     const auto start = std::chrono::steady_clock::now();
-    call(i);
+    step.call(i);
     times[i] =
         std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   }
@@ -26,41 +31,61 @@ SortedTimes TimeEach(const std::function<void(size_t)>& call) {
   return times;
 }
 
-// Takes chunks through their life twice: on an idle device, then with work queued before each step.
-void TimeChunkSize(Rig& rig, CUstream stream, size_t bytes, std::vector<CallTiming>& timings) {
-  const CUdeviceptr base = rig.Reserve(kTimedCalls * bytes);
-  std::array<Rig::Handle, kTimedCalls> handles = {};
-  const std::pair<const char*, std::function<void(size_t)>> steps[] = {
-      {"cuMemCreate", [&](size_t i) { handles[i] = rig.Create(bytes); }},
-      {"cuMemMap", [&](size_t i) { rig.Map(base + i * bytes, bytes, handles[i]); }},
-      {"cuMemSetAccess", [&](size_t i) { rig.Grant(base + i * bytes, bytes); }},
-      {"cuMemUnmap", [&](size_t i) { rig.Unmap(base + i * bytes, bytes); }},
-      {"cuMemRelease", [&](size_t i) { rig.Release(handles[i]); }}};
+class CallTimer {
+ public:
+  explicit CallTimer(const Gpu& gpu) : rig_(gpu) {}
 
-  size_t row = timings.size();
-  for (const auto& [name, call] : steps) {
-    timings.push_back({name, bytes, TimeEach(call)[kTimedCalls / 2]});
+  absl::StatusOr<std::vector<CallTiming>> TimeAll() {
+    std::set<size_t> sizes;
+    for (size_t mib = 2; mib <= 64; mib *= 2) sizes.insert(std::max(mib << 20, rig_.page()));
+    for (const size_t bytes : sizes) TimeChunks(bytes);
+    Time({{"cuMemGetInfo", [&](size_t) { rig_.FreeBytes(); }}}, 0);
+    if (!rig_.status().ok()) return rig_.status();
+    return timings_;
   }
-  for (const auto& [name, call] : steps) {
-    rig.KeepBusy(stream);
-    const SortedTimes times = TimeEach(call);
-    rig.Await(stream);
-    timings[row].busy_median_us = times[kTimedCalls / 2];
-    timings[row++].busy_worst_us = times.back();
+
+ private:
+  void TimeChunks(size_t bytes) {
+    const CUdeviceptr base = rig_.Reserve(kTimedCalls * bytes);
+    std::vector<ChunkLife> chunks;
+    chunks.reserve(kTimedCalls);
+    for (size_t i = 0; i < kTimedCalls; ++i) {
+      chunks.emplace_back(rig_, base + i * bytes, bytes, properties_);
+    }
+    std::vector<Step> steps;
+    steps.reserve(ChunkLife::kCalls.size());
+    for (const ChunkLife::Call call : ChunkLife::kCalls) {
+      steps.push_back({ChunkLife::kNames[call], [&, call](size_t i) { chunks[i].Make(call); }});
+    }
+    Time(steps, bytes);
   }
-}
+
+  // Goes through the steps twice: on an idle device, then each beside a running kernel.
+  void Time(const std::vector<Step>& steps, size_t bytes) {
+    size_t row = timings_.size();
+    for (const Step& step : steps) {
+      timings_.push_back({step.name, bytes, TimeEach(step)[kTimedCalls / 2]});
+    }
+    for (const Step& step : steps) {
+      if (!spinner_.Start().ok()) rig_.KeepBusy(stream_);
+      const SortedTimes times = TimeEach(step);
+      spinner_.Stop();
+      timings_[row].busy_median_us = times[kTimedCalls / 2];
+      timings_[row++].busy_worst_us = times.back();
+    }
+  }
+
+  Rig rig_;
+  CUmemAllocationProp properties_ = AllocatorProperties(rig_.gpu());
+  CUstream stream_ = rig_.NewStream();
+  Spinner spinner_{rig_, stream_};
+  std::vector<CallTiming> timings_;
+};
 
 }  // namespace
 
 absl::StatusOr<std::vector<CallTiming>> TimeVmmCalls(const Gpu& gpu) {
-  Rig rig(gpu);
-  CUstream stream = rig.NewStream();
-  std::set<size_t> sizes;
-  for (const size_t mib : {2, 16, 64}) sizes.insert(std::max(mib << 20, rig.page()));
-  std::vector<CallTiming> timings;
-  for (const size_t bytes : sizes) TimeChunkSize(rig, stream, bytes, timings);
-  if (!rig.status().ok()) return rig.status();
-  return timings;
+  return CallTimer(gpu).TimeAll();
 }
 
 }  // namespace unfrag::tool

@@ -11,13 +11,13 @@ namespace unfrag::tool {
 
 inline constexpr size_t kTimedCalls = 5;
 
-// The host's time in one VMM call on one chunk, over kTimedCalls calls.
+// The host's time in one call on one chunk like the allocator's, over kTimedCalls calls.
 struct CallTiming {
   const char* call;
-  size_t chunk_bytes;
+  size_t chunk_bytes;  // Zero for a call that takes no chunk.
   double idle_median_us = 0;
-  double busy_median_us = 0;  // With unrelated work queued.
-  double busy_worst_us = 0;   // A call that waits for the work shows here.
+  double busy_median_us = 0;  // Beside an unrelated kernel.
+  double busy_worst_us = 0;   // A call that waits for the kernel shows here.
 };
 
 absl::StatusOr<std::vector<CallTiming>> TimeVmmCalls(const Gpu& gpu);
