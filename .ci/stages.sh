@@ -5,7 +5,7 @@
 # goes in needs_NAME, which also runs ahead of time, while the main build keeps the cores busy.
 
 # Longest first, so that no core idles at the end.
-test_stages=(asan torch_newest torch_oldest tsan tests peers nvcc python bundle)
+test_stages=(asan torch_newest torch_oldest tsan tests torch_as_on_a_gpu peers nvcc python bundle)
 lint_stages=(clang_tidy clang_format python_lint shellcheck)
 
 make_scratch() {
@@ -94,12 +94,18 @@ torch_python() {
 }
 test_torch() {
   UNFRAG_WHEEL=$(wheel)
-  UNFRAG_WHEEL=$UNFRAG_WHEEL tests/python/torch/run "$1"
+  UNFRAG_WHEEL=$UNFRAG_WHEEL tests/python/torch/run "$@"
 }
 needs_torch_oldest() { torch_python 2.11; }
 needs_torch_newest() { torch_python newest; }
 stage_torch_oldest() { test_torch 2.11; }
 stage_torch_newest() { test_torch newest; }
+
+needs_torch_as_on_a_gpu() { needs_torch_oldest; }
+# Those left out compile or start Python anew, and do nothing different on a GPU.
+stage_torch_as_on_a_gpu() {
+  UNFRAG_TEST_DEVICE=sim-as-gpu test_torch 2.11 -k 'not (eight_ranks or torchrun)'
+}
 
 need_rmm() { need_wheels rmm 'librmm-cu13==26.10.*'; }
 
@@ -138,9 +144,10 @@ stage_bundle() {
   python=$(torch_python 2.11)
   make_bundle "$scratch/bundle"
   mv "$scratch/bundle" "$scratch/moved"
-  # One PyTorch test shows that the bundle can run them; other stages run them all.
-  PATH=${python%/*}:$PATH PYTEST_ADDOPTS="-k test_levels_peaks_and_resets" \
+  # Two PyTorch tests show that the bundle can run them; other stages run them all.
+  PATH=${python%/*}:$PATH PYTEST_ADDOPTS="-k 'levels_peaks_and_resets or dataloader'" \
     "$scratch/moved/run" --device sim --output build/logs/bundle-results.txt
+  test "$(grep -cE '\| unfrag +\| finished' build/logs/bundle-results.txt)" -ge 6
   ! grep '^Skipped' build/logs/bundle-results.txt
 }
 
@@ -208,7 +215,7 @@ run_stage() {
     "stage_$1"
   ) >"$log" 2>&1 &
   wait $! || result=FAILED
-  printf '%-14s %s in %4d s\n' "$1" $result $((SECONDS - start)) >"$scratch/$1.result"
+  printf '%-18s %s in %4d s\n' "$1" $result $((SECONDS - start)) >"$scratch/$1.result"
   take_turns "$scratch/output"
   if [[ $result == passed ]]; then grep -E '[0-9]+.* passed' "$log" || true; else cat "$log"; fi
   cat "$scratch/$1.result"
@@ -228,7 +235,7 @@ run_stages() {
 }
 
 exit_with_summary() {
-  printf '\n%s\n%-14s %14d s\n' "$(cat "$scratch"/*.result)" all $SECONDS
+  printf '\n%s\n%-18s %14d s\n' "$(cat "$scratch"/*.result)" all $SECONDS
   exit "$1"
 }
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# ./run peers, ./run bench and ./run figures. Sourced by ./run after the files of .ci/.
+# ./run peers, ./run bench, ./run train and ./run figures. Sourced by ./run after the files of .ci/.
 
 build_with_peers() {
   echo "Building; the first time also fetches PyTorch and RMM, and takes a few minutes." >&2
@@ -17,6 +17,30 @@ run_bench() {
   adapter=$(PYTHONPATH=lib/python UNFRAG_LIBRARY=$PWD/build/lib/libunfrag_c.so \
     "$(torch_python 2.11)" -c 'from unfrag.torch import _build; print(_build.adapter_library())')
   run_built unfrag_bench --adapter "$adapter" "$@"
+}
+
+# The comparison on real models: run_training [--device N|sim] [ARGUMENT...]
+run_training() {
+  local device=sim arguments=()
+  if python3 -c 'import ctypes; exit(ctypes.CDLL("libcuda.so.1").cuInit(0))' 2>/dev/null; then
+    device=0
+  fi
+  while (($#)); do
+    case $1 in
+      --device) device=${2:-} && (($# > 1)) && shift ;;
+      --device=*) device=${1#*=} ;;
+      *) arguments+=("$1") ;;
+    esac
+    shift
+  done
+  if [[ ! $device =~ ^(sim|[0-9]+)$ ]]; then
+    echo "train: '$device' is not a device: write sim, or a GPU's number" >&2
+    return 2
+  fi
+  torch_python 2.11 >/dev/null
+  quietly build unfrag_c unfrag_sim_runtime
+  env --chdir="$caller_folder" UNFRAG_TEST_DEVICE="$device" "$PWD/tests/python/torch/python" 2.11 \
+    -m perf.training --json "$PWD/build/training.json" "${arguments[@]}"
 }
 
 # Rewrites the pages of a checkout, or of a copy: update_figures FOLDER ROUNDS TRACE...

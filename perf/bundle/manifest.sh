@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# What the bundle holds and what it runs, in order. Read by `make` and by `run`.
+# What the bundle holds and what it runs, the most valuable first.
+# Read by `make` and by `run`.
 #
 #   built PATH...                 files from the build folder, with the libraries that they need
 #   built_if_present PATH...      the same, for files that not every build makes
@@ -7,9 +8,18 @@
 #   check NAME SECONDS COMMAND... runs in the bundle's folder; status 77 means that it was skipped
 #
 # $device is "sim" or a GPU's number. For a GPU, UNFRAG_TEST_DEVICE is set to it too.
+# $results starts the name of each file of results.
 
 built bin/unfrag lib/libunfrag_sim.so
 check doctor 60 bin/unfrag doctor --device "$device"
+
+built_if_present lib/libunfrag_sim_{runtime,libcuda,nvml}.so
+source_file perf/bundle/with_pytorch perf/{figures,training} tests/python/torch
+# The simulator's step times mean nothing, so a few steps do there.
+[[ $device == sim ]] && steps=2 || steps=30
+check training 330 perf/bundle/with_pytorch python -m perf.training --steps "$steps" \
+  --json "$results-training.json"
+check smoke 150 perf/bundle/with_pytorch run -vv -rs test_smoke.py
 
 built bin/gpu_test
 check kernel 60 bin/gpu_test --gtest_brief=1 --gtest_filter='Kernel.*'
@@ -27,7 +37,6 @@ check replay 90 bin/unfrag replay perf/traces/llama-serve-overlap.csv.gz --devic
 built bin/unfrag_bench
 check benchmarks 90 bin/unfrag_bench --alone --device "$device" --rounds 3 perf/traces
 
-# Last, because it compiles the adapter and may need all the time that is left.
-built_if_present lib/libunfrag_sim_{runtime,libcuda,nvml}.so
-source_file perf/bundle/check_pytorch tests/python/torch docs/{hosts,buffers}.md
-check pytorch 400 perf/bundle/check_pytorch
+# Last, because it may need all the time that is left.
+source_file docs/{hosts,buffers}.md
+check pytorch 400 perf/bundle/with_pytorch run -vv --ignore test_smoke.py

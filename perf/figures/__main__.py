@@ -4,14 +4,12 @@ usage: python3 -m perf.figures PEERS_JSON BENCH_JSON CHECKOUT
 """
 
 import json
-import re
 import sys
 from pathlib import Path
 
-from perf.figures import chart, memory, speed
+from perf.figures import chart, markdown, memory, speed
 
 _PAGES = ("docs/performance.md", "README.md")
-_SECTION = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def main(peers_file: Path, bench_file: Path, checkout: Path) -> None:
@@ -26,8 +24,7 @@ def main(peers_file: Path, bench_file: Path, checkout: Path) -> None:
 
     (checkout / "docs/performance.svg").write_text(chart.draw(traces))
     for page in (checkout / name for name in _PAGES):
-        text = _SECTION.sub(lambda at: f"{at[1]}\n{sections[at[2]]}\n\n{at[3]}", page.read_text())
-        page.write_text(text)
+        markdown.rewrite(page, sections)
     print(f"Rewrote the figures in {checkout / _PAGES[0]}")
 
 

@@ -1,7 +1,16 @@
-"""Tables and wrapped text."""
+"""Tables, wrapped text, and the generated sections of a page."""
 
+import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+_SECTION = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def rewrite(page: Path, sections: Mapping[str, str]) -> None:
+    text = _SECTION.sub(lambda at: f"{at[1]}\n{sections[at[2]]}\n\n{at[3]}", page.read_text())
+    page.write_text(text)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

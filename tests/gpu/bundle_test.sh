@@ -25,9 +25,16 @@ expect_status 1 ./run --device sim
 # A run that cannot start must leave those results alone.
 expect_status 2 ./run --device 999
 expect_status 2 ./run --device
+expect_status 2 ./run --device sim god
 mkdir -p occupied/by-something
 expect_status 2 "$bundle/make" "$1" occupied
 for line in '"completed": true' 'does NOT work' '^good +passed' '^bad +FAILED: status 1' \
   '^absent +skipped' '^stuck +FAILED: out of time'; do
   expect_status 0 grep -E "$line" unfrag-results.txt
 done
+expect_status 0 grep '"host_chunk_probes"' unfrag-results-doctor.json
+
+# A part runs alone, and adds to the earlier results.
+expect_status 0 ./run --device sim good
+expect_status 0 test "$(grep -c '^===== good: passed' unfrag-results.txt)" = 2
+expect_status 0 test "$(grep -c '^===== bad: FAILED' unfrag-results.txt)" = 1

@@ -3,21 +3,41 @@
 Start these tests with ./run in this folder, which preloads the simulator.
 """
 
+import faulthandler
 import functools
 import inspect
+import os
+import signal
 from unittest import mock
 
 import harness
 import pytest
 import torch
 
-if harness.SIMULATED:
+if not harness.KERNELS_RUN:
     torch.backends.cudnn.enabled = False
 torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "not_installed: the test chooses its own allocator")
+    config.pluginmanager.register(FailuresAtOnce(config))
+    terminal = os.dup(2)
+    for timeout in (signal.SIGALRM, signal.SIGTERM):  # Forks inherit this, and say where they hung.
+        faulthandler.register(timeout, terminal, chain=True)
+
+
+class FailuresAtOnce:
+    """Pytest keeps tracebacks for the end, which a run that is out of time never reaches."""
+
+    def __init__(self, config):
+        self._config = config
+
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            terminal = self._config.get_terminal_writer()
+            terminal.line(f"\nFAILED {report.nodeid}\n{report.longreprtext}")
+            terminal.flush()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -13,11 +13,13 @@ import torch
 import unfrag.torch
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
+# Whether tests may use the simulator's controls. Under sim-as-gpu neither of these two is true.
 SIMULATED = os.environ.get("UNFRAG_TEST_DEVICE", "sim") == "sim"
+KERNELS_RUN = not hasattr(ctypes.CDLL(None), "unfrag_sim_report")
 PATIENCE_SECONDS = 300
 
 simulator_only = pytest.mark.skipif(not SIMULATED, reason="needs the simulator")
-gpu_only = pytest.mark.skipif(SIMULATED, reason="needs kernels to run")
+gpu_only = pytest.mark.skipif(not KERNELS_RUN, reason="needs kernels to run")
 
 
 class Child:
@@ -54,6 +56,7 @@ class Child:
 
 def _outcome(function, arguments):
     try:
+        torch.set_num_threads(1)  # Or autograd's threads, one a GPU, race to remake the pool.
         return "returned", function(*arguments)
     except pytest.skip.Exception as reason:
         return "skipped", str(reason)
@@ -90,7 +93,7 @@ def assert_sound():
     """The allocator's books balance, and no rule of the driver was broken."""
     if torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "unfrag":
         unfrag.allocator(0).audit()
-    if SIMULATED:
+    if not KERNELS_RUN:
         report = _simulator().unfrag_sim_report(ctypes.c_uint64(0))
         assert report is None, report
 
@@ -110,7 +113,7 @@ def with_stock(function, *arguments):
 
 
 def set_capacity(size):
-    """Call it before CUDA starts. A real device cannot shrink, so there it sets a budget."""
+    """Call it before CUDA starts. A GPU cannot shrink: there it starts CUDA and sets a budget."""
     if SIMULATED:
         simulate(f"capacity={size}")
     else:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from harness import (
     GIB,
+    KERNELS_RUN,
     MIB,
     SIMULATED,
     empty,
@@ -186,7 +187,9 @@ def test_graph_trees_branch_after_a_replay():
 def test_torch_compile_trains_with_cuda_graphs(options):
     torch._inductor.config.triton.slow_path_cudagraph_asserts = True
     torch._inductor.config.compile_threads = 1
-    if SIMULATED:  # Triton cannot start without a real driver, and Inductor asks it for a hash.
+    if (
+        not KERNELS_RUN
+    ):  # Triton cannot start without a real driver, and Inductor asks it for a hash.
         torch.utils._triton.triton_hash_with_backend = lambda: "simulated"
     # Products alone, so that Inductor needs no kernel of its own.
     layers = torch.nn.Sequential(*(torch.nn.Linear(512, 512, bias=False) for _ in range(3))).cuda()
@@ -201,5 +204,5 @@ def test_torch_compile_trains_with_cuda_graphs(options):
     manager = cudagraph_trees.get_manager(0)
     (forward,) = manager.get_roots()
     assert forward.num_descendants() == 1 and reserved[-1] == reserved[2]
-    if not SIMULATED:
+    if KERNELS_RUN:
         torch.testing.assert_close(model(batch), layers(batch))

@@ -1,0 +1,1 @@
+"""Real models on unfrag and on its rivals. See docs/gpu.md."""

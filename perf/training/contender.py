@@ -1,0 +1,67 @@
+"""A fresh process for each trial, without the cost of importing PyTorch each time."""
+
+import importlib
+import multiprocessing
+import os
+import signal
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+_PATIENCE_SECONDS = 90
+
+
+@dataclass(frozen=True)
+class Allocator:
+    backend: str  # As torch.cuda.get_allocator_backend() names it.
+    configuration: str = ""  # For PYTORCH_CUDA_ALLOC_CONF.
+
+
+ALLOCATORS = {
+    "default": Allocator("native"),
+    "unfrag": Allocator("unfrag"),
+    "expandable_segments": Allocator("native", "expandable_segments:True"),
+    "cudaMallocAsync": Allocator("cudaMallocAsync", "backend:cudaMallocAsync"),
+}
+
+
+def _load(allocator: Allocator) -> None:
+    for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
+        os.environ.pop(variable, None)
+    if allocator.configuration:
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = allocator.configuration
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # Repeatable products need it.
+    torch = importlib.import_module("torch")
+    torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+    # Some imports ask whether there is a GPU. That would start the driver, which spoils forks.
+    with mock.patch.object(torch._C, "_cuda_getDeviceCount", lambda: 1):
+        importlib.import_module("perf.training.trial")
+    if allocator.backend == "unfrag":
+        importlib.import_module("unfrag.torch").install()
+
+
+def _call(function: str, arguments: tuple[object, ...]) -> object:
+    signal.alarm(_PATIENCE_SECONDS)
+    return getattr(importlib.import_module("perf.training.trial"), function)(*arguments)
+
+
+def _call_in_fork(function: str, arguments: tuple[object, ...]) -> object:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_call, function, arguments).result()
+
+
+class Contender:
+    """A process that holds PyTorch with one allocator chosen, and never starts CUDA itself.
+
+    Each allocator needs its own, since PyTorch picks the backend as it is loaded.
+    """
+
+    def __init__(self, allocator: Allocator) -> None:
+        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.loading: Future[None] = self._process.submit(_load, allocator)
+
+    def call(self, function: str, *arguments: object) -> Any:
+        """Runs a function of trial.py in a fork. Raises what it raises, and if it dies or hangs."""
+        self.loading.result()
+        return self._process.submit(_call_in_fork, function, arguments).result()

@@ -1,0 +1,93 @@
+"""The libraries that a training job brings along, each with its own kernels on unfrag's memory."""
+
+import copy
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+from harness import MIB, gpu_only, is_marked, mark, pattern
+
+import unfrag
+
+
+def loss_and_gradients(model, forward, batch):
+    model.zero_grad()
+    loss = forward(batch).square().mean()
+    loss.backward()
+    return [loss.item(), *(weight.grad.cpu() for weight in model.parameters())]
+
+
+@gpu_only
+def test_triton_kernels_replay_under_reduce_overhead():
+    from torch._inductor import config, cudagraph_trees, metrics
+
+    config.compile_threads = 1
+    layers = torch.nn.Linear(512, 2048), torch.nn.GELU(), torch.nn.LayerNorm(2048)
+    model = torch.nn.Sequential(*layers, torch.nn.Linear(2048, 512)).cuda()
+    eager = copy.deepcopy(model)
+    compiled = torch.compile(model, mode="reduce-overhead")
+    for _ in range(5):  # Warm-up, capture, and replays.
+        batch = torch.randn(1024, 512, device="cuda")
+        found = loss_and_gradients(model, compiled, batch)
+        expected = loss_and_gradients(eager, eager, batch)
+        torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
+        torch.cuda.empty_cache()
+    assert metrics.generated_kernel_count > 0
+    assert list(cudagraph_trees.get_manager(0).get_roots())
+
+
+@gpu_only
+def test_cudnn_benchmarks_its_algorithms_in_large_workspaces():
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
+    layers = torch.nn.Conv2d(16, 64, 3), torch.nn.Tanh(), torch.nn.Conv2d(64, 32, 5)
+    on_host = torch.nn.Sequential(*layers)
+    model = copy.deepcopy(on_host).cuda()
+    for side in (64, 96, 48):
+        batch = torch.randn(8, 16, side, side)
+        assert torch.backends.cudnn.is_acceptable(batch.cuda())
+        found = loss_and_gradients(model, model, batch.cuda())
+        expected = loss_and_gradients(on_host, on_host, batch)
+        torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-4)
+
+
+def test_dataloader_workers_fork_beside_live_tensors():
+    kept = mark(torch.empty(40 * MIB, dtype=torch.uint8, device="cuda"), 1)
+    samples = torch.stack([pattern(MIB, seed) for seed in range(8)])
+    loader = torch.utils.data.DataLoader(
+        samples, batch_size=2, num_workers=2, pin_memory=True, multiprocessing_context="fork"
+    )
+    for _ in range(2):  # Each pass forks anew.
+        batches = [batch.cuda(non_blocking=True) for batch in loader]
+        assert torch.equal(torch.cat([batch.cpu() for batch in batches]), samples)
+    assert is_marked(kept, 1)
+
+
+@gpu_only
+def test_nccl_collectives_on_one_rank():
+    os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    device = torch.device("cuda", 0)
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=device)
+    for length in (1000, 10 * MIB):  # The second spans chunks.
+        numbers = torch.randn(length)
+        summed, gathered = numbers.cuda(), torch.empty(length, device=device)
+        # On one rank, only a sum that scales runs a kernel.
+        dist.all_reduce(summed, dist._make_nccl_premul_sum(2.0))
+        work = dist.all_gather_into_tensor(gathered, summed, async_op=True)
+        del summed
+        torch.zeros(length, device=device)  # It must not land on what NCCL still reads.
+        work.wait()
+        assert torch.equal(gathered.cpu(), 2 * numbers)
+    dist.destroy_process_group()
+
+
+@gpu_only
+def test_cupy_kernels_share_the_allocator_with_pytorch():
+    cupy = pytest.importorskip("cupy")
+    assert unfrag.cupy.install()
+    numbers = torch.arange(10 * MIB, dtype=torch.int32, device="cuda")
+    before = unfrag.allocator(0).stats()["live_bytes"]
+    tripled = cupy.from_dlpack(numbers) * 3
+    assert unfrag.allocator(0).stats()["live_bytes"] >= before + numbers.nbytes
+    assert torch.equal(torch.from_dlpack(tripled), numbers * 3)
