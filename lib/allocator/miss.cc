@@ -194,6 +194,10 @@ absl::Status OutOfMemory(Engine& engine, uint64_t bytes, StreamId stream,
     engine.books.Note(Event::Kind::kOutOfMemory, Range::At(Address(), Bytes(bytes)), stream);
   }
   UNFRAG_ASSIGN(const Situation situation, DescribeSituation(engine));
+  {
+    const Guard hot(engine.hot);
+    engine.books.journal.AddCapacity(situation.usage.capacity_bytes);
+  }
   std::string text = ExplainOutOfMemory(situation, bytes);
   if (!detail.ok()) absl::StrAppend(&text, "\nThe driver said: ", detail.message());
   return absl::ResourceExhaustedError(text);

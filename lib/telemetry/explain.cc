@@ -9,6 +9,14 @@
 namespace unfrag::internal {
 namespace {
 
+// What the allocator may still take from the device.
+uint64_t RoomToGrow(const Situation& situation) {
+  const Usage& usage = situation.usage;
+  const uint64_t held = std::min(usage.capacity_bytes, situation.stats.physical_bytes);
+  return std::min(usage.capacity_bytes - held, usage.unclaimed_bytes);
+}
+
+// The report's page and docs/out-of-memory.md name the parts in the same words.
 std::string DescribeUsage(const Situation& situation) {
   const Usage& usage = situation.usage;
   std::string text =
@@ -22,7 +30,11 @@ std::string DescribeUsage(const Situation& situation) {
   row(usage.stranded_bytes, "free, inside part-used chunks");
   row(usage.idle_bytes, "free, in idle chunks");
   row(usage.others_bytes, "held by other processes and libraries");
-  row(usage.unclaimed_bytes, "unclaimed");
+  const uint64_t room = RoomToGrow(situation);
+  row(room, "unclaimed, and free to take");
+  if (usage.unclaimed_bytes > room) {
+    row(usage.unclaimed_bytes - room, "unclaimed, but beyond the budget or headroom");
+  }
   if (situation.budget_bytes != kUnlimited) {
     absl::StrAppend(&text, "The budget is ", FormatSize(situation.budget_bytes), ".\n");
   }
@@ -47,8 +59,7 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
   const Usage& usage = situation.usage;
   if (request_bytes > usage.device_bytes)
     return "check the size: it is more than the whole device.";
-  const uint64_t room =
-      usage.capacity_bytes - std::min(usage.capacity_bytes, situation.stats.physical_bytes);
+  const uint64_t room = RoomToGrow(situation);
   if (request_bytes <= usage.idle_bytes + usage.pending_bytes + room) {
     if (!situation.remap) return "turn remapping on: enough memory is free, but in pieces.";
     if (situation.capturing) {
@@ -62,7 +73,7 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
     const char* cure;
   };
   const std::array causes = {
-      Cause{usage.unclaimed_bytes - std::min(usage.unclaimed_bytes, room),
+      Cause{usage.unclaimed_bytes - room,
             budget_binds ? "raise the budget: the device has room."
                          : "lower the headroom: the device has room."},
       Cause{usage.pinned_bytes,

@@ -35,6 +35,10 @@ class Journal {
     history_.push_back(event);
   }
 
+  void AddCapacity(uint64_t bytes) {
+    if (trace_ != nullptr) trace_->WriteCapacity(bytes);
+  }
+
   std::vector<Event> Since(uint64_t sequence) const {
     return {std::partition_point(history_.begin(), history_.end(),
                                  [&](const Event& event) { return event.sequence < sequence; }),

@@ -48,12 +48,17 @@ void TraceWriter::Write(const Event& event) {
     case Event::Kind::kStep:
       Append("step,,,\n");
       break;
-    case Event::Kind::kOutOfMemory:
-      Append(absl::StrCat("# out of memory: ", event.bytes, " bytes were refused\n"));
+    case Event::Kind::kOutOfMemory:  // A comment, so that every reader of version 1 takes it.
+      Append(absl::StrCat("# out of memory: ", event.bytes, " bytes were refused on stream ",
+                          NumberOf(event.stream), "\n"));
       break;
     default:  // A replay makes its own decisions.
       break;
   }
+}
+
+void TraceWriter::WriteCapacity(uint64_t bytes) {
+  Append(absl::StrCat("# capacity: ", bytes, " bytes\n"));
 }
 
 uint64_t TraceWriter::NumberOf(Stream stream) {

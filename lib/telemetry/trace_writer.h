@@ -20,6 +20,8 @@ class TraceWriter {
   static absl::StatusOr<std::unique_ptr<TraceWriter>> Open(const std::string& pattern, int device);
 
   void Write(const Event& event);
+  // Follows a refusal: the most that the allocator could hold then, for a replay to fail in.
+  void WriteCapacity(uint64_t bytes);
 
  private:
   explicit TraceWriter(FileDescriptor file) : file_(std::move(file)) {}
