@@ -53,6 +53,7 @@ class _Contest:
         for name in ALLOCATORS.keys() - self._contenders.keys():
             if not (comparison.simulated and name == "cudaMallocAsync"):
                 self._contenders[name] = Contender(ALLOCATORS[name])
+        self._contenders["unfrag"].call("configure", options)
         # Nothing is timed while another process still loads or compiles.
         concurrent.futures.wait(contender.loading for contender in self._contenders.values())
 

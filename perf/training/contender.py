@@ -1,9 +1,9 @@
 """A fresh process for each trial, without the cost of importing PyTorch each time."""
 
+import faulthandler
 import importlib
 import multiprocessing
 import os
-import signal
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +42,7 @@ def _load(allocator: Allocator) -> None:
 
 
 def _call(function: str, arguments: tuple[object, ...]) -> object:
-    signal.alarm(_PATIENCE_SECONDS)
+    faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
     return getattr(importlib.import_module("perf.training.trial"), function)(*arguments)
 
 

@@ -59,7 +59,8 @@ def _ran_out(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in signs)
 
 
-def _configure(options: str) -> None:
+def configure(options: str) -> None:
+    """Gives unfrag its options, or raises if it does not know them."""
     if options:
         os.environ["UNFRAG"] = options
         importlib.import_module("unfrag.torch").install()
@@ -67,7 +68,7 @@ def _configure(options: str) -> None:
 
 def run(trial: Trial, backend: str, room: int | None, steps: int, seed: int) -> Trial:
     """With `room`, a ballast leaves only that much of the device free."""
-    _configure(trial.options)
+    configure(trial.options)
     if (found := torch.cuda.get_allocator_backend()) != backend:
         raise RuntimeError(f"PyTorch's allocator is {found}, not {backend}")
     _make_repeatable(seed)
