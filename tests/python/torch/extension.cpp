@@ -1,6 +1,8 @@
-// Asks the allocator what cuDNN and the NCCL backend ask, which Python has no way to do.
+// Does what cuDNN, the NCCL backend and other C++ code do, which Python has no way to do.
 
 #include <c10/cuda/CUDACachingAllocator.h>
+
+#include <thread>
 
 namespace caching = c10::cuda::CUDACachingAllocator;
 
@@ -19,6 +21,18 @@ void track_segments(void (*report)(bool allocated, size_t address, size_t bytes)
       report(allocated, entry.addr_, entry.size_);
     }
   });
+}
+
+cudaStream_t new_stream() { return c10::cuda::getStreamFromPool(); }
+
+// A thread's objects are destroyed in reverse order, so this block is freed after PyTorch's record
+// of the current streams, as a static one is.
+void free_at_thread_exit(cudaStream_t external) {
+  std::thread([external] {
+    thread_local c10::DataPtr block;
+    c10::cuda::setCurrentCUDAStream(c10::cuda::getStreamFromExternal(external, 0));
+    block = caching::get()->allocate(1000);
+  }).join();
 }
 
 }  // extern "C"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from harness import GIB, MIB, empty, set_capacity
+from harness import GIB, MIB, empty, set_capacity, simulator_only
 
 import unfrag.torch
 from unfrag.torch._build import compiler_flags
@@ -20,6 +20,7 @@ def extension(tmp_path_factory):
     subprocess.run(["c++", *compiler_flags(), source, *link, "-o", library], check=True)
     loaded = ctypes.CDLL(str(library))
     loaded.largest_workspace.restype = ctypes.c_size_t
+    loaded.new_stream.restype = ctypes.c_void_p
     return loaded
 
 
@@ -72,4 +73,25 @@ def test_a_pool_that_nccl_has_registered_keeps_its_pages(extension):
     with pytest.raises(unfrag.FailedPreconditionError, match="regist"):
         unfrag.torch.sleep(pool)
     del pool
+    assert torch.cuda.memory_reserved() == 0
+
+
+@simulator_only
+def test_an_undeclared_use_is_protected_on_a_stream_that_cpp_code_made(extension):
+    tensor, driver = empty(32 * MIB), ctypes.CDLL("libcuda.so.1")
+    stream, address = ctypes.c_void_p(extension.new_stream()), ctypes.c_uint64(tensor.data_ptr())
+    assert driver.cuMemsetD8Async(address, 1, ctypes.c_size_t(MIB), stream) == 0
+    del tensor
+    torch.cuda.empty_cache()
+    assert driver.cuStreamQuery(stream) == 0
+
+
+def test_a_free_at_exit_does_not_look_at_pytorchs_current_streams(extension):
+    empty(1)
+    stream = ctypes.c_void_p()
+    assert ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(stream), 1) == 0
+    extension.free_at_thread_exit(stream)
+    # Had it looked, it would have found the stream current, and freed the block at once.
+    assert (torch.cuda.memory_allocated(), unfrag.allocator(0).stats()["live_blocks"]) == (0, 1)
+    torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == 0

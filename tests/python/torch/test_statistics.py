@@ -11,6 +11,7 @@ from harness import (
     empty,
     is_marked,
     mark,
+    need_two_devices,
     set_budget,
     set_capacity,
     simulator_only,
@@ -158,3 +159,24 @@ def test_halving_the_batch_recovers():
         except torch.OutOfMemoryError:
             batch //= 2
     assert batch == 2**14  # Eight activations of 64 MiB fit, and eight of 128 MiB cannot.
+
+
+def test_statistics_stay_exact_with_many_tensors_on_two_threads_and_devices():
+    need_two_devices()
+    sizes = [1 + 997 * number % 3000 for number in range(6000)] + [MIB + 1] * 3
+
+    def churn(device):
+        tensors = [empty(size, device) for size in sizes]
+        del tensors[::2]
+        return tensors
+
+    torch.cuda.init()
+    with ThreadPoolExecutor(2) as threads:
+        kept = list(threads.map(churn, ["cuda:0", "cuda:1"]))
+    for device in range(len(kept)):
+        stats = torch.cuda.memory_stats(device)
+        assert stats["requested_bytes.all.peak"] == sum(sizes)
+        assert stats["requested_bytes.all.current"] == sum(sizes[1::2])
+        assert stats["requested_bytes.all.freed"] == sum(sizes[::2])
+        assert stats["allocation.small_pool.peak"] == 6000
+        assert stats["allocated_bytes.large_pool.current"] == MIB + 512

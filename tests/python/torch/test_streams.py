@@ -70,6 +70,27 @@ def test_an_undeclared_use_is_protected_from_other_streams_and_from_unmapping(th
     assert is_marked(copy, 1)
 
 
+@pytest.mark.parametrize("priority", [0, -1, -3])
+def test_an_undeclared_use_is_protected_on_a_stream_that_unfrag_never_saw(priority):
+    tensor, copy = mark(empty(SIZE), 1), empty(SIZE)
+    torch.cuda.synchronize()
+    reader = torch.Stream("cuda", priority=priority)
+    with reader:
+        torch.cuda._sleep(200_000_000)
+        copy.copy_(tensor, non_blocking=True)
+    del tensor
+    torch.cuda.empty_cache()
+    assert reader.query(), "the block was unmapped before the stream had finished"
+    assert is_marked(copy, 1)
+
+
+@simulator_only
+def test_a_program_on_one_stream_is_given_no_others():
+    mark(empty(SIZE), 1)
+    torch.cuda.empty_cache()
+    assert counter("cuStreamCreate") == 0
+
+
 def test_streams_share_their_free_memory():
     for _ in range(16):
         with torch.cuda.stream(torch.cuda.Stream()):

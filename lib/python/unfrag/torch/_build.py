@@ -24,16 +24,6 @@ NEWEST = (2, 16)
 _SOURCES = Path(__file__).with_name("adapter")
 _TORCH = Path(torch.__file__).parent
 
-# Each macro is defined if PyTorch's allocator headers have the word.
-_FEATURES = {
-    "UNFRAG_TORCH_HAS_ANNOTATE": "annotateMemory",
-    "UNFRAG_TORCH_HAS_CAPTURE_MARKS": "markCaptureBegin",
-    "UNFRAG_TORCH_HAS_METADATA_QUERY": "supportsUserMetadata",
-    "UNFRAG_TORCH_HAS_POOL_STATS": "reserved_bytes_by_private_pools",
-    "UNFRAG_TORCH_HAS_REJECTION_OBSERVER": "attachOomRejectionObserver",
-    "UNFRAG_TORCH_HAS_STACK_QUERY": "getContextForPointer",
-}
-
 
 def adapter_library() -> Path:
     """The compiled adapter, from the cache if it is there."""
@@ -58,10 +48,11 @@ def compiler_flags() -> list[str]:
     include = _TORCH / "include"
     headers = ("c10/cuda/CUDACachingAllocator.h", "c10/core/CachingDeviceAllocator.h")
     interface = "".join((include / header).read_text(encoding="utf-8") for header in headers)
+    features = re.findall(r"^(\w+) (\w+)$", (_SOURCES / "features.txt").read_text(), re.M)
     return [
         "-std=c++20",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-D{macro}" for macro, word in _FEATURES.items() if word in interface),
+        *(f"-D{macro}" for macro, word in features if word in interface),
         f"-I{_native.include_dir()}",
         *(f"-isystem{folder}" for folder in (include, *_cuda_include_dirs())),
     ]
@@ -130,7 +121,7 @@ def _compile(library: Path) -> None:
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         output = Path(scratch) / library.name
         command = [*compiler, *compiler_flags(), f"-iquote{_SOURCES}", "-O2", "-DNDEBUG", "-fPIC"]
-        command += ["-fvisibility=hidden", "-shared", "-pthread", "-o", str(output)]
+        command += ["-fvisibility=hidden", "-fno-plt", "-shared", "-pthread", "-o", str(output)]
         command += ["-x", "c++", "-", "-x", "none", str(_native.library_path())]
         command += [f"-L{_TORCH / 'lib'}", "-lc10", "-lc10_cuda"]
         try:

@@ -1,5 +1,6 @@
 #include "allocator.h"
 
+#include <c10/util/ScopeExit.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -7,41 +8,74 @@
 
 #include "checkpoint.h"
 #include "ipc.h"
+#include "settings.h"
 
 namespace unfrag::torch_adapter {
 namespace {
+
+[[gnu::noinline]] void WarnOfCurrentException() {
+  try {
+    throw;
+  } catch (const c10::Error& error) {
+    TORCH_WARN(error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    TORCH_WARN("unfrag: ", error.what());
+  }
+}
 
 // For what PyTorch calls from destructors, where an exception would end the process.
 template <typename Action>
 void WarnOnFailure(Action action) {
   try {
     action();
-  } catch (const c10::Error& error) {
-    TORCH_WARN(error.what_without_backtrace());
+  } catch (...) {
+    WarnOfCurrentException();
   }
+}
+
+void MakeCurrent(caching::CUDAAllocator& allocator) {
+  caching::allocator.store(&allocator);
+  // The one that torch.accelerator asks. A priority below the stock allocator's would be ignored.
+  c10::SetAllocator(c10::kCUDA, &allocator, /*priority=*/UINT8_MAX);
 }
 
 }  // namespace
 
-void Allocator::Install() {
-  if (installed_ != nullptr) return;
-  CUDAAllocator& stock = *caching::get();
-  TORCH_CHECK(stock.name() == "native", "PyTorch is set to use the allocator '", stock.name(),
-              "', and a process can have only one");
-  TORCH_CHECK(!stock.initialized(), "PyTorch's own allocator has already started");
-  installed_ = new Allocator(stock);
-  caching::allocator.store(installed_);
-  // The one that torch.accelerator asks. A priority below the stock allocator's would be ignored.
-  c10::SetAllocator(c10::kCUDA, installed_, /*priority=*/UINT8_MAX);
+void Allocator::Install(bool optional) {
+  if (installed_ == nullptr || caching::get() != installed_) {
+    CUDAAllocator& stock = *caching::get();
+    TORCH_CHECK(stock.name() == "native", "PyTorch is set to use the allocator '", stock.name(),
+                "', and a process can have only one");
+    TORCH_CHECK(!stock.initialized(),
+                "unfrag comes too late: PyTorch has already started CUDA. Install it before the "
+                "first CUDA tensor");
+    RefuseConflictingSettings();
+    KeepNcclFromRegisteringGraphs();
+    ExpandableSegments::Watch();
+    installed_ = new Allocator(stock);
+    MakeCurrent(*installed_);
+  }
+  installed_->optional_ &= optional;
 }
 
 void Allocator::init(int device_count) {
-  stock_.init(device_count);
-  if (initialized()) return;
+  if (initialized()) return stock_.init(device_count);
+  {
+    // PyTorch reads its settings now, and asserts that "backend:native" names the current one.
+    MakeCurrent(stock_);
+    const auto resume = c10::make_scope_exit([&] { MakeCurrent(*this); });
+    stock_.init(device_count);
+  }
+  if (optional_ && !AllDevicesAreSupported(device_count)) {
+    MakeCurrent(stock_);
+    TORCH_WARN("unfrag is off for torch: a device lacks virtual memory management");
+    return;
+  }
+  ExpandableSegments::Declare();
   heap_.Start(device_count);
   ForwardStockSegments();
 
-  // Static tensors are freed after PyTorch's thread-local streams, or the driver, have gone.
+  // Static tensors may be freed after the driver has gone.
   std::atexit([] { installed_->heap_.Close(); });
   pthread_atfork(nullptr, nullptr, [] {
     if (!installed_->heap_.closed()) installed_->heap_.sender().CloseAfterFork();
@@ -53,7 +87,7 @@ void Allocator::enable(bool value) {
   TORCH_CHECK(value, "unfrag cannot be switched off while running. Start with UNFRAG=off instead.");
 }
 
-c10::DataPtr Allocator::allocate(size_t bytes) {
+[[gnu::flatten]] c10::DataPtr Allocator::allocate(size_t bytes) {
   const CUDAStream stream = c10::cuda::getCurrentCUDAStream();
   void* address = bytes == 0 ? nullptr : heap_.Allocate(bytes, stream);
   return {address, address, &Delete, stream.device()};
@@ -91,13 +125,10 @@ void Allocator::copy_data(void* to, const void* from, size_t bytes) const {
 }
 
 void Allocator::emptyCache(MempoolId_t pool) {
-  if (heap_.closed()) return;
-  stock_.emptyCache(pool);
-  const auto trim = [&] {
-    for (const auto& device : heap_.devices()) heap_.Trim(*device);
-  };
-  // A MemPool's destructor names its pool. Its free chunks are like any others by now.
-  pool == kNoPool ? trim() : WarnOnFailure(trim);
+  // A MemPool's destructor names its pool, whose memory went back when it was released.
+  if (heap_.closed() || pool != kNoPool) return;
+  for (const auto& device : heap_.devices()) heap_.Trim(*device);
+  heap_.stock_cache().Trim();
 }
 
 double Allocator::getMemoryFraction(DeviceIndex device) {
@@ -124,18 +155,15 @@ void Allocator::cacheInfo(DeviceIndex device, size_t* largest) {
 void Allocator::createOrIncrefPool(DeviceIndex device, MempoolId_t pool,
                                    std::shared_ptr<CUDAAllocator> own_allocator) {
   if (own_allocator.get() == this) own_allocator = nullptr;
-  heap_.device(device).pools.Retain(pool, own_allocator ? Source::kStock : Source::kCore);
-  stock_.createOrIncrefPool(device, pool, std::move(own_allocator));
+  mem_pools_.Retain(device, pool, std::move(own_allocator));
 }
 
 void Allocator::releasePool(DeviceIndex device, MempoolId_t pool) {
-  if (heap_.closed()) return;
-  stock_.releasePool(device, pool);
-  WarnOnFailure([&] { heap_.device(device).pools.Release(pool); });
+  if (!heap_.closed()) WarnOnFailure([&] { mem_pools_.Release(device, pool); });
 }
 
 int Allocator::getPoolUseCount(DeviceIndex device, MempoolId_t pool) {
-  return stock_.getPoolUseCount(device, pool);
+  return heap_.device(device).pools.UseCount(pool);
 }
 
 // The core always lends a pool's free chunks, unless the pool is pinned.
@@ -148,23 +176,15 @@ void Allocator::setUseOnOOM(DeviceIndex device, MempoolId_t pool, bool lend) {
 }
 
 void Allocator::setNoSplit(DeviceIndex device, MempoolId_t pool) {
-  stock_.setNoSplit(device, pool);
-  heap_.device(device).pools.MakeDedicated(pool);
+  mem_pools_.SetNoSplit(device, pool);
 }
 
 void Allocator::beginAllocateToPool(DeviceIndex device, MempoolId_t pool, Pools::Filter filter) {
-  stock_.beginAllocateToPool(device, pool, filter);
-  try {
-    heap_.device(device).pools.BeginRouting(pool, std::move(filter));
-  } catch (...) {
-    stock_.endAllocateToPool(device, pool);
-    stock_.releasePool(device, pool);
-    throw;
-  }
+  mem_pools_.ExtendTo(device, pool);
+  heap_.device(device).pools.BeginRouting(pool, std::move(filter));
 }
 
 void Allocator::endAllocateToPool(DeviceIndex device, MempoolId_t pool) {
-  stock_.endAllocateToPool(device, pool);
   heap_.device(device).pools.EndRouting(pool);
 }
 

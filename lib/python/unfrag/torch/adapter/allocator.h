@@ -10,15 +10,16 @@
 
 #include "common.h"
 #include "heap.h"
+#include "mem_pools.h"
 
 namespace unfrag::torch_adapter {
 
-// What PyTorch calls. The stock allocator is told of every pool and capture as well, since it may
-// have blocks of its own to look after. It also keeps the pools' use counts and the annotations.
+// What PyTorch calls. The stock allocator keeps the annotations.
 class Allocator final : public caching::CUDAAllocator {
  public:
-  // Takes the place of PyTorch's allocator, for good. Makes no driver call.
-  static void Install();
+  // Takes the place of PyTorch's allocator. Makes no driver call. If `optional`, it gives the place
+  // back, with a warning, when CUDA starts and a device proves unsupported.
+  static void Install(bool optional);
   static Allocator& Installed() { return *installed_; }
   Heap& heap() { return heap_; }
 
@@ -106,7 +107,7 @@ class Allocator final : public caching::CUDAAllocator {
 #endif
 
  private:
-  explicit Allocator(CUDAAllocator& stock) : stock_(stock), heap_(stock) {}
+  explicit Allocator(CUDAAllocator& stock) : stock_(stock), heap_(stock), mem_pools_(heap_) {}
 
   static void Delete(void* address);
   void ForwardStockSegments();
@@ -115,6 +116,8 @@ class Allocator final : public caching::CUDAAllocator {
 
   CUDAAllocator& stock_;
   Heap heap_;
+  MemPools mem_pools_;
+  bool optional_ = true;
   c10::ApproximateClockToUnixTimeConverter clock_;
 };
 

@@ -1,5 +1,5 @@
 // The PyTorch adapter: a CUDAAllocator over unfrag's C ABI. It ships as source and is compiled
-// against the installed PyTorch by _build.py, which also defines the UNFRAG_TORCH_HAS_* macros.
+// against the installed PyTorch by _build.py or CMake, which define the macros of features.txt.
 //
 // "Core" is the process's shared unfrag allocator for a device. "Stock" is PyTorch's own caching
 // allocator, which still serves the pools that bring an allocator of their own.
@@ -8,6 +8,7 @@
 #define UNFRAG_TORCH_ADAPTER_COMMON_H_
 
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <cuda.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -39,9 +40,21 @@ inline size_t SizeClass(size_t bytes) { return bytes <= (size_t{1} << 20) ? kSma
 // Where a block's memory comes from.
 enum class Source : uint8_t { kCore, kDedicated, kStock };
 
-inline void Check(unfrag_status status) {
-  TORCH_CHECK(status == UNFRAG_OK, "unfrag: ", unfrag_last_error());
+[[noreturn, gnu::cold, gnu::noinline]] inline void ThrowLastError() {
+  C10_THROW_ERROR(Error, c10::str("unfrag: ", unfrag_last_error()));
 }
+inline void Check(unfrag_status status) {
+  if (status != UNFRAG_OK) ThrowLastError();
+}
+
+inline void* FindDriverFunction(const char* name) {
+  void* function = nullptr;
+  C10_CUDA_CHECK(
+      cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, nullptr));
+  TORCH_CHECK(function != nullptr, "unfrag: the CUDA driver lacks ", name);
+  return function;
+}
+#define UNFRAG_DRIVER_FUNCTION(name) reinterpret_cast<decltype(&(name))>(FindDriverFunction(#name))
 
 // Creates the device's allocator on first use.
 inline unfrag_allocator* Core(DeviceIndex device) {

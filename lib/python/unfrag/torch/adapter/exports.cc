@@ -30,12 +30,19 @@ Device& DeviceAt(int64_t index) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-const char* unfrag_torch_install() { return ErrorOf(Allocator::Install); }
+const char* unfrag_torch_install() {
+  return ErrorOf([] { Allocator::Install(/*optional=*/false); });
+}
+
+const char* unfrag_torch_install_optionally() {
+  return ErrorOf([] { Allocator::Install(/*optional=*/true); });
+}
 
 const char* unfrag_torch_notice_stream(int64_t device, int64_t stream_id) {
   return ErrorOf([&] {
     Device& owner = DeviceAt(device);
     owner.streams.Notice(CUDAStream::unpack3(stream_id, owner.index, c10::kCUDA));
+    owner.streams.NoticeSideStreams();
   });
 }
 

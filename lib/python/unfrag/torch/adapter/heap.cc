@@ -1,11 +1,32 @@
 #include "heap.h"
 
 #include <c10/core/impl/GPUTrace.h>
-#include <c10/util/ScopeExit.h>
 
+#include <algorithm>
 #include <string_view>
 
+#include "settings.h"
+
 namespace unfrag::torch_adapter {
+namespace {
+
+unfrag_status AskCore(const Block& block, unfrag_pool pool, void** address) {
+  unfrag_allocator* core = Core(block.device);
+  if (block.source == Source::kDedicated) {
+    return unfrag_allocate_dedicated(core, block.bytes, block.stream, nullptr, address);
+  }
+  const unfrag_allocate_options options{.struct_size = sizeof options, .pool = pool};
+  return unfrag_allocate(core, block.bytes, block.stream, &options, address);
+}
+
+}  // namespace
+
+Heap::Heap(caching::CUDAAllocator& stock)
+    : stock_(stock),
+      stock_cache_(stock, {.capturing = [this] { return Capturing(); },
+                           .make_room = [this](DeviceIndex index,
+                                               size_t bytes) { GiveBack(device(index), bytes); }}) {
+}
 
 void Heap::Start(int device_count) {
   ledger_.SetDeviceCount(device_count);
@@ -20,42 +41,70 @@ Device& Heap::device(DeviceIndex index) {
   return *devices_[index];
 }
 
-void* Heap::Allocate(size_t bytes, CUDAStream stream) {
-  Device& owner = device(stream.device_index());
-  Block block{.bytes = bytes, .stream = stream.stream(), .device = owner.index};
-  block.external_stream = !owner.streams.Notice(stream);
-  if (block.external_stream) owner.streams.FreeParked(block.stream);
-  if (owner.history.active()) {
-    block.stack = owner.history.GatherStack(RecordContext::STATE);
-    owner.history.CatchUp();
-  }
+bool Heap::Capturing() const {
+  return std::any_of(devices_.begin(), devices_.end(),
+                     [](const auto& device) { return device->pools.Capturing(); });
+}
 
-  const Destination destination = owner.pools.DestinationOf(block.stream);
-  block.pool = destination.id;
-  block.source = destination.source;
-  void* address = block.source == Source::kStock
-                      ? stock_.raw_alloc_with_stream(bytes, block.stream)
-                      : AllocateFromCore(owner, block, destination.core_pool);
-  Enter(owner, address, std::move(block));
+[[gnu::flatten]] void* Heap::Allocate(size_t bytes, CUDAStream stream) {
+  Device& owner = device(stream.device_index());
+  const cudaStream_t* handle = owner.streams.FindAttached(stream);
+  if (handle == nullptr || !ThisThread::running() || owner.history.active() ||
+      owner.pools.routing() || ExpandableSegments::switched_off()) [[unlikely]] {
+    return AllocateUnusual(owner, bytes, stream);
+  }
+  void* address = nullptr;
+  const unfrag_status status =
+      unfrag_allocate(owner.streams.core(), bytes, *handle, nullptr, &address);
+  if (status != UNFRAG_OK) [[unlikely]] {
+    address = RetryOrFail(owner, {.bytes = bytes, .stream = *handle, .device = owner.index},
+                          UNFRAG_DEFAULT_POOL, status);
+  }
+  ledger_.AddPlain(owner.index, address, bytes, *handle);
+  ReportToProfiler(owner.index, address, static_cast<int64_t>(Rounded(bytes)));
   return address;
 }
 
-void* Heap::AllocateFromCore(Device& device, const Block& block, unfrag_pool pool) {
-  unfrag_allocator* core = Core(device.index);
-  const unfrag_allocate_options options{.struct_size = sizeof options, .pool = pool};
-  void* address = nullptr;
-  const auto attempt = [&] {
-    return block.source == Source::kDedicated
-               ? unfrag_allocate_dedicated(core, block.bytes, block.stream, nullptr, &address)
-               : unfrag_allocate(core, block.bytes, block.stream, &options, &address);
-  };
+[[gnu::noinline]] void* Heap::AllocateUnusual(Device& device, size_t bytes, CUDAStream stream) {
+  ThisThread::Start(device.index);
+  Block block{.bytes = bytes, .stream = stream.stream(), .device = device.index};
+  block.external_stream = !device.streams.Notice(stream);
+  if (block.external_stream) device.streams.FreeParked(block.stream);
+  if (device.history.active()) {
+    block.stack = device.history.GatherStack(RecordContext::STATE);
+    device.history.CatchUp();
+  }
 
-  unfrag_status status = attempt();
+  const Destination destination = device.pools.DestinationOf(block.stream);
+  block.pool = destination.id;
+  block.source = destination.source;
+  if (ExpandableSegments::switched_off()) {
+    TORCH_WARN_ONCE(
+        "unfrag: while expandable_segments is False, tensors come from PyTorch's own allocator and "
+        "are not defragmented. Those of a MemPool or a CUDA graph still come from unfrag, and "
+        "cudaIpcGetMemHandle refuses them.");
+    if (block.pool == kNoPool && !Capturing()) block.source = Source::kStock;
+  }
+
+  void* address = nullptr;
+  if (block.source == Source::kStock) {
+    address = stock_cache_.Allocate(block);
+  } else if (const unfrag_status status = AskCore(block, destination.core_pool, &address);
+             status != UNFRAG_OK) {
+    address = RetryOrFail(device, block, destination.core_pool, status);
+  }
+  Enter(device, address, std::move(block));
+  return address;
+}
+
+[[gnu::noinline]] void* Heap::RetryOrFail(Device& device, const Block& block, unfrag_pool pool,
+                                          unfrag_status status) {
+  void* address = nullptr;
   if (status == UNFRAG_OUT_OF_MEMORY) {
     const std::string diagnosis = unfrag_last_error();
     if (!Reclaim(device)) FailForLackOfMemory(device, block, diagnosis);
     device.footprint.CountRetry();
-    status = attempt();
+    status = AskCore(block, pool, &address);
     if (status == UNFRAG_OUT_OF_MEMORY) FailForLackOfMemory(device, block, unfrag_last_error());
   }
   Check(status);
@@ -72,10 +121,8 @@ bool Heap::Reclaim(Device& device) {
   bool found = device.pools.EndAbandonedCaptures();
   auto& callbacks = *c10::FreeCudaMemoryCallbacksRegistry();
   for (const std::string& name : callbacks.Keys()) callbacks.Create(name)->Execute();
-  if (!device.pools.Capturing()) {
-    found |= device.streams.FreeAllParked();
-    stock_.emptyCache();
-  }
+  if (!device.pools.Capturing()) found |= device.streams.FreeAllParked();
+  stock_cache_.Trim();
   return found || held() < held_before;
 }
 
@@ -122,14 +169,23 @@ void Heap::Enter(Device& device, void* address, Block block) {
   if (!reported_by_stock) ReportToProfiler(device.index, address, rounded);
 }
 
-void Heap::Free(void* address) {
+[[gnu::flatten]] void Heap::Free(void* address) {
   if (address == nullptr || closed()) return;
   // The records go first: once the core has the block back, another thread may get its address.
+  Device& owner = *devices_[ledger_.LikelyDevice(address)];
+  const size_t bytes = owner.history.active() ? 0 : ledger_.RemovePlain(owner.index, address);
+  if (bytes == 0) return FreeUnusual(address);
+  ReportToProfiler(owner.index, address, -static_cast<int64_t>(Rounded(bytes)));
+  owner.streams.NoticeSideStreams();
+  Check(unfrag_free(owner.streams.core(), address));
+}
+
+[[gnu::noinline]] void Heap::FreeUnusual(void* address) {
   const std::optional<Block> block = ledger_.Remove(address);
   TORCH_CHECK(block, "invalid device pointer: ", address);
   Device& owner = *devices_[block->device];
-  if (owner.history.active()) owner.history.RecordFree(address, *block);
-  if (block->source == Source::kStock) return stock_.raw_delete(address);
+  if (owner.history.active() && !ThisThread::ending()) owner.history.RecordFree(address, *block);
+  if (block->source == Source::kStock) return stock_cache_.Free(address, *block);
 
   if (block->ipc_token != 0) sender_.Withdraw(block->ipc_token);
   ReportToProfiler(owner.index, address, -static_cast<int64_t>(Rounded(block->bytes)));
@@ -137,9 +193,11 @@ void Heap::Free(void* address) {
 }
 
 void Heap::ReturnToCore(Device& device, void* address, const Block& block) {
-  const CUDAStream current = c10::cuda::getCurrentCUDAStream(device.index);
-  device.streams.Notice(current);  // It may well have used the block without saying so.
-  const bool stream_exists = !block.external_stream || current.stream() == block.stream;
+  device.streams.NoticeSideStreams();
+  const bool stream_exists =
+      !block.external_stream ||
+      (ThisThread::running() &&
+       c10::cuda::getCurrentCUDAStream(device.index).stream() == block.stream);
   if (block.other_default_streams != 0) {
     device.streams.WaitForDefaultStreams(stream_exists ? block.stream : nullptr,
                                          block.other_default_streams);
@@ -162,9 +220,10 @@ void Heap::RecordUse(void* address, CUDAStream stream) {
     }
   });
   if (block && block->source == Source::kStock) {
-    c10::DataPtr borrowed(address, address, stock_.raw_deleter(), {c10::kCUDA, block->device});
-    const auto give_back = c10::make_scope_exit([&] { borrowed.release_context(); });
-    return stock_.recordStream(borrowed, stream);
+    if (user != block->device || stream.stream() != block->stream) {
+      stock_cache_.RecordUse(address, stream);
+    }
+    return;
   }
 
   Device& owner = device(block ? block->device : user);
@@ -194,6 +253,13 @@ void Heap::Trim(Device& device) {
   }
 }
 
+void Heap::GiveBack(Device& device, uint64_t bytes) {
+  const uint64_t held = CoreStats(device.index).physical_bytes;
+  if (held == 0 || bytes == 0) return;
+  device.footprint.Sample();
+  Check(unfrag_trim(Core(device.index), held - std::min(held, bytes)));
+}
+
 caching::ShareableHandle Heap::Share(void* address) {
   // One token for a block's whole life, because receivers recognise a storage by its handle.
   const uint64_t token = RandomToken();
@@ -211,6 +277,13 @@ void Heap::AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer) {
 }
 
 void Heap::ReportToProfiler(DeviceIndex device, void* address, int64_t change) {
+  if (c10::impl::GPUTrace::get_trace() != nullptr || c10::memoryProfilingEnabled()) [[unlikely]] {
+    ReportToActiveProfiler(device, address, change);
+  }
+}
+
+[[gnu::noinline]] void Heap::ReportToActiveProfiler(DeviceIndex device, void* address,
+                                                    int64_t change) {
   if (const auto* sanitizer = c10::impl::GPUTrace::get_trace(); sanitizer != nullptr) {
     const auto number = reinterpret_cast<uintptr_t>(address);
     change > 0 ? (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, number)

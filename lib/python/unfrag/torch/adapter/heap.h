@@ -13,6 +13,7 @@
 #include "ipc.h"
 #include "ledger.h"
 #include "pools.h"
+#include "stock_cache.h"
 #include "streams.h"
 
 namespace unfrag::torch_adapter {
@@ -36,7 +37,7 @@ struct Device {
 // The life of a block, from allocation to free, on all devices.
 class Heap {
  public:
-  explicit Heap(caching::CUDAAllocator& stock) : stock_(stock) {}
+  explicit Heap(caching::CUDAAllocator& stock);
 
   // Called when PyTorch starts CUDA. Creates no core yet.
   void Start(int device_count);
@@ -52,6 +53,8 @@ class Heap {
   void RecordUse(void* address, CUDAStream stream);
   // Gives the device's free memory back to the driver.
   void Trim(Device& device);
+  // Gives back that much of it, if there is as much.
+  void GiveBack(Device& device, uint64_t bytes);
   caching::ShareableHandle Share(void* address);
 
   void AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer);
@@ -59,21 +62,27 @@ class Heap {
   Device& device(DeviceIndex index);
   const std::vector<std::unique_ptr<Device>>& devices() const { return devices_; }
   Ledger& ledger() { return ledger_; }
+  StockCache& stock_cache() { return stock_cache_; }
   IpcSender& sender() { return sender_; }
 
  private:
-  void* AllocateFromCore(Device& device, const Block& block, unfrag_pool pool);
+  void* AllocateUnusual(Device& device, size_t bytes, CUDAStream stream);
+  void* RetryOrFail(Device& device, const Block& block, unfrag_pool pool, unfrag_status status);
+  void FreeUnusual(void* address);
+  bool Capturing() const;
   bool Reclaim(Device& device);
   [[noreturn]] void FailForLackOfMemory(Device& device, const Block& block,
                                         const std::string& diagnosis);
   void Enter(Device& device, void* address, Block block);
   void ReturnToCore(Device& device, void* address, const Block& block);
   void ReportToProfiler(DeviceIndex device, void* address, int64_t change);
+  void ReportToActiveProfiler(DeviceIndex device, void* address, int64_t change);
 
   caching::CUDAAllocator& stock_;
   std::vector<std::unique_ptr<Device>> devices_;
   std::atomic<bool> closed_ = false;
   Ledger ledger_;
+  StockCache stock_cache_;
   IpcSender sender_;
 
   std::mutex observers_mutex_;

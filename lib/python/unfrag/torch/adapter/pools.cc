@@ -52,6 +52,12 @@ void Pools::Release(MempoolId_t id) {
   Check(unfrag_release_pool(Core(device_), core_pool));
 }
 
+int Pools::UseCount(MempoolId_t id) const {
+  std::lock_guard lock(mutex_);
+  const auto found = pools_.find(id);
+  return found == pools_.end() ? 0 : found->second.users;
+}
+
 void Pools::MakeDedicated(MempoolId_t id) {
   std::lock_guard lock(mutex_);
   Source& source = pools_.at(id).destination.source;

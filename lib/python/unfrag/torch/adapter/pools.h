@@ -28,13 +28,15 @@ class Pools {
 
   Pools(DeviceIndex device, Streams& streams) : device_(device), streams_(streams) {}
 
+  bool routing() const { return routing_.load(std::memory_order_acquire); }
   Destination DestinationOf(cudaStream_t stream) const {
-    return routing_.load(std::memory_order_acquire) ? Route(stream) : Destination{};
+    return routing() ? Route(stream) : Destination{};
   }
 
   // Creates the pool or adds a user. It takes new blocks until its last user releases it.
   void Retain(MempoolId_t id, Source source);
   void Release(MempoolId_t id);
+  int UseCount(MempoolId_t id) const;
   // Gives each future block of the pool pages of its own, unless the pool has its own allocator.
   void MakeDedicated(MempoolId_t id);
   // Pins the pool until it is released. Pinning again for the same reason does nothing.

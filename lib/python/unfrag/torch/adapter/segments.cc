@@ -57,6 +57,25 @@ struct SegmentBuilder {
   }
 };
 
+struct FreeChunkCounter {
+  unfrag_pool wanted;
+
+  bool in_pool = false;
+  uint64_t region = 0;
+  uint64_t chunk_bytes = 1;
+  uint64_t free_from = 0;  // In the region; always the start of a chunk.
+  uint64_t total = 0;
+
+  void AddRange(const unfrag_snapshot_range& range) {
+    const uint64_t end = range.address + range.bytes - region;
+    const bool is_free = range.state == UNFRAG_RANGE_FREE || range.state == UNFRAG_RANGE_PENDING;
+    const uint64_t edge = (is_free ? end : end + chunk_bytes - 1) / chunk_bytes * chunk_bytes;
+    if (edge <= free_from) return;
+    if (is_free && in_pool) total += edge - free_from;
+    free_from = edge;
+  }
+};
+
 }  // namespace
 
 std::vector<caching::SegmentInfo> DescribeSegments(DeviceIndex device, const Pools& pools,
@@ -80,6 +99,26 @@ std::vector<caching::SegmentInfo> DescribeSegments(DeviceIndex device, const Poo
   SegmentBuilder builder{device, pools, ledger};
   Check(unfrag_visit_snapshot(core, &visitor, &builder));
   return std::move(builder.segments);
+}
+
+uint64_t FreeChunkBytes(DeviceIndex device, unfrag_pool pool) {
+  unfrag_snapshot_visitor visitor{sizeof visitor};
+  visitor.pool = [](void* context, const unfrag_snapshot_pool* next) {
+    auto& counter = *static_cast<FreeChunkCounter*>(context);
+    counter.in_pool = next->id == counter.wanted;
+  };
+  visitor.region = [](void* context, const unfrag_snapshot_region* region) {
+    auto& counter = *static_cast<FreeChunkCounter*>(context);
+    counter.region = region->address;
+    counter.chunk_bytes = region->chunk_bytes;
+    counter.free_from = 0;
+  };
+  visitor.range = [](void* context, const unfrag_snapshot_range* range) {
+    static_cast<FreeChunkCounter*>(context)->AddRange(*range);
+  };
+  FreeChunkCounter counter{pool};
+  Check(unfrag_visit_snapshot(Core(device), &visitor, &counter));
+  return counter.total;
 }
 
 }  // namespace unfrag::torch_adapter

@@ -14,6 +14,9 @@ namespace unfrag::torch_adapter {
 std::vector<caching::SegmentInfo> DescribeSegments(DeviceIndex device, const Pools& pools,
                                                    Ledger& ledger);
 
+// The size of the pool's chunks that no live block touches.
+uint64_t FreeChunkBytes(DeviceIndex device, unfrag_pool pool);
+
 }  // namespace unfrag::torch_adapter
 
 #endif  // UNFRAG_TORCH_ADAPTER_SEGMENTS_H_

@@ -6,20 +6,35 @@
 
 namespace unfrag::torch_adapter {
 
-bool Streams::NoticeNew(CUDAStream stream) {
-  // An external stream's id is its handle. PyTorch's own have zero or a small odd number.
-  const auto id = static_cast<size_t>(stream.id());
-  const bool own = id == 0 || (id % 2 == 1 && id < noticed_.size());
-  const auto handle = own ? stream.stream() : reinterpret_cast<cudaStream_t>(id);
-
+void Streams::Attach(CUDAStream stream) {
   std::lock_guard lock(mutex_);
-  for (cudaStream_t wanted : {cudaStream_t{nullptr}, own ? handle : nullptr}) {
-    if (attached_.contains(wanted)) continue;
-    Check(unfrag_attach_stream(Core(device_), wanted));
-    attached_.insert(wanted);
+  if (FindAttached(stream) != nullptr) return;
+  core_ = Core(device_);
+  Check(unfrag_attach_stream(core(), stream));
+  attached_.insert(stream);
+  handles_.at(stream.id()) = stream;
+  noticed_[stream.id()].store(true, std::memory_order_release);
+}
+
+bool Streams::NoticeNew(CUDAStream stream) {
+  Attach(c10::cuda::getDefaultCUDAStream(device_));
+  NoticeSideStreams();
+  // An external stream's id is its handle, which may be that of one of PyTorch's.
+  return FindAttached(stream) != nullptr || IsAttached(stream);
+}
+
+[[gnu::noinline]] void Streams::AttachSideStreams() {
+  // PyTorch hands each priority's streams out in turn, so a whole round leaves the turn as it was.
+  constexpr size_t kStreamsPerPriority = 32;
+  for (int priority = 0; priority < c10::cuda::max_compile_time_stream_priorities; ++priority) {
+    std::unordered_set<CUDAStream> round;
+    // Another thread may take a turn meanwhile.
+    for (size_t turn = 0; round.size() < kStreamsPerPriority && turn < kIdLimit; ++turn) {
+      round.insert(c10::cuda::getStreamFromPool(-priority, device_));
+    }
+    for (const CUDAStream& stream : round) Attach(stream);
   }
-  if (own) noticed_[id].store(true, std::memory_order_release);
-  return attached_.contains(handle);
+  side_streams_attached_.store(true, std::memory_order_release);
 }
 
 bool Streams::IsAttached(cudaStream_t stream) const {

@@ -12,18 +12,28 @@
 
 namespace unfrag::torch_adapter {
 
-// The streams of one device. PyTorch never destroys its own, so they are attached to the core on
-// first sight, which puts them under the rule for undeclared uses. An external stream may be
-// destroyed at any time, so it is touched only while PyTorch is using it.
+// The streams of one device. PyTorch never destroys its own, so they are attached to the core,
+// which puts them under the rule for undeclared uses. An external stream may be destroyed at any
+// time, so it is touched only while PyTorch is using it.
 class Streams {
  public:
   explicit Streams(DeviceIndex device) : device_(device) {}
 
-  // Attaches the stream if it is PyTorch's own, and says whether it is.
-  bool Notice(CUDAStream stream) {
+  // The handle of a stream of PyTorch's that is attached already, and otherwise null.
+  const cudaStream_t* FindAttached(CUDAStream stream) const {
     const auto id = static_cast<size_t>(stream.id());
-    return (id < noticed_.size() && noticed_[id].load(std::memory_order_acquire)) ||
-           NoticeNew(stream);
+    const bool known = id < noticed_.size() && noticed_[id].load(std::memory_order_acquire);
+    return known ? &handles_[id] : nullptr;
+  }
+  // The core that the streams are attached to, once one is.
+  unfrag_allocator* core() const { return core_.load(std::memory_order_relaxed); }
+  // Attaches the stream if it is PyTorch's own, and says whether it is.
+  bool Notice(CUDAStream stream) { return FindAttached(stream) != nullptr || NoticeNew(stream); }
+  // Call it before giving up memory. PyTorch makes all its side streams at once, when the first is
+  // asked for, and does not tell which it hands out. From then on any of them may use any block.
+  void NoticeSideStreams() {
+    if (side_streams_attached_.load(std::memory_order_acquire)) return;
+    if (first_side_stream_.stream() != nullptr) AttachSideStreams();
   }
   bool IsAttached(cudaStream_t stream) const;
 
@@ -39,10 +49,21 @@ class Streams {
   void WaitForDefaultStreams(cudaStream_t stream, uint64_t devices) const;
 
  private:
+  static constexpr size_t kIdLimit = 2048;  // Above the ids of PyTorch's own streams.
+  static constexpr c10::StreamId kFirstSideStreamId = 3;
+
   bool NoticeNew(CUDAStream stream);
+  void AttachSideStreams();
+  void Attach(CUDAStream stream);
 
   const DeviceIndex device_;
-  std::array<std::atomic<bool>, 2048> noticed_{};  // By stream id; PyTorch's own are small.
+  // Its handle is null until PyTorch has made the side streams.
+  const CUDAStream first_side_stream_ =
+      CUDAStream::unpack3(kFirstSideStreamId, device_, c10::kCUDA);
+  std::atomic<unfrag_allocator*> core_ = nullptr;
+  std::atomic<bool> side_streams_attached_ = false;
+  std::array<std::atomic<bool>, kIdLimit> noticed_{};
+  std::array<cudaStream_t, kIdLimit> handles_{};
 
   mutable std::mutex mutex_;
   std::unordered_set<cudaStream_t> attached_;
