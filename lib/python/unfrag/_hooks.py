@@ -11,12 +11,15 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from unfrag import _settings
+
 
 class _HostWatcher:
     """An entry of sys.meta_path that acts once a host is loaded, and its adapter is not loading."""
 
     def __init__(self, host: str) -> None:
-        self._host = host
+        self.host = host
+        self.optional = True
         self._adapter = f"unfrag.{host}"
         self._searching = False
         self._loading = 0
@@ -25,7 +28,7 @@ class _HostWatcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if self._installed or self._searching or name not in (self._host, self._adapter):
+        if self._installed or self._searching or name not in (self.host, self._adapter):
             return None
         self._searching = True
         try:
@@ -46,9 +49,14 @@ class _HostWatcher:
         self.install_if_ready()
 
     def install_if_ready(self) -> None:
-        if not self._installed and self._loading == 0 and self._host in sys.modules:
+        if not self._installed and self._loading == 0 and self.host in sys.modules:
             self._installed = True
-            importlib.import_module(self._adapter).install()
+            try:
+                importlib.import_module(self._adapter)._take_over(optional=self.optional)
+            except Exception as error:
+                if not self.optional:
+                    raise
+                _settings.warn_that_it_is_off(self.host, error)
 
 
 class _WatchedLoader:
@@ -66,10 +74,20 @@ class _WatchedLoader:
         self._watcher.load(self._loader, module)
 
 
-def install_on_import() -> None:
-    if any(isinstance(finder, _HostWatcher) for finder in sys.meta_path):
-        return
-    for host in ("torch", "cupy"):
-        watcher = _HostWatcher(host)
-        sys.meta_path.insert(0, watcher)
-        watcher.install_if_ready()
+_watchers: dict[str, _HostWatcher] = {}
+
+
+def install_on_import(host: str, *, optional: bool) -> None:
+    """If `optional`, a failure is a warning, and the host keeps its own allocator."""
+    if host not in _watchers:
+        _watchers[host] = _HostWatcher(host)
+        sys.meta_path.insert(0, _watchers[host])
+    _watchers[host].optional &= optional
+    _watchers[host].install_if_ready()
+
+
+def follow_environment() -> None:
+    """Runs as Python starts, if UNFRAG_ENABLE is set."""
+    if not _settings.switched_off():
+        for host in _settings.enabled_hosts():
+            install_on_import(host, optional=True)

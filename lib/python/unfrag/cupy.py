@@ -6,21 +6,47 @@ import cupy
 
 from unfrag import _settings
 from unfrag._allocator import allocator
-from unfrag._errors import InvalidArgumentError, OutOfMemoryError
+from unfrag._errors import (
+    InvalidArgumentError,
+    OutOfMemoryError,
+    UnavailableError,
+    UnimplementedError,
+)
 from unfrag._memory import Block
 
 __all__ = ["install", "record_stream"]
 
 
 def install(**options: object) -> bool:
-    """Serves CuPy's arrays from now on; older ones stay valid. Does not start CUDA.
+    """Serves CuPy's arrays from now on, and those of child processes. Does not start CUDA.
 
+    Older arrays stay valid.
     Returns False, and does nothing, if the environment variable UNFRAG is "off".
     """
     if not _settings.configure(options):
         return False
-    cupy.cuda.set_allocator(_allocate)
+    _take_over(optional=False)
+    _settings.pass_to_children("cupy", options)
     return True
+
+
+def _take_over(*, optional: bool) -> None:
+    if not _settings.configure({}):
+        return
+    if not optional:
+        cupy.cuda.set_allocator(_allocate)
+        return
+    cupys_own = cupy.cuda.get_allocator()
+
+    def allocate_or_step_aside(size: int) -> "cupy.cuda.MemoryPointer":
+        try:
+            return _allocate(size)
+        except (UnavailableError, UnimplementedError) as error:
+            cupy.cuda.set_allocator(cupys_own)
+            _settings.warn_that_it_is_off("cupy", error)
+        return cupys_own(size)
+
+    cupy.cuda.set_allocator(allocate_or_step_aside)
 
 
 def record_stream(array: "cupy.ndarray", stream: object) -> None:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+from unittest import mock
 
 import pytest
 
@@ -16,7 +17,8 @@ from unfrag import _native
 
 SIMULATOR = _native.library_path().with_name("libunfrag_sim.so")
 os.environ.update(UNFRAG_DRIVER=str(SIMULATOR), UNFRAG_SIM="devices=2,print_reports=yes")
-os.environ.pop("UNFRAG", None)
+for variable in ("UNFRAG", "UNFRAG_ENABLE", "UNFRAG_INHERITED"):
+    os.environ.pop(variable, None)
 
 
 class Simulator:
@@ -52,6 +54,13 @@ class Simulator:
         value = ctypes.c_ubyte()
         self.call("cuMemcpyDtoH_v2", byref(value), c_uint64(address), c_size_t(1))
         return value.value
+
+
+@pytest.fixture(autouse=True)
+def environment():
+    """Keeps a test's install() from reaching the processes of later tests."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture

@@ -1,13 +1,16 @@
+import ctypes
 import os
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 import torch
-from harness import MIB, Child, counter, empty, is_marked, mark, simulator_only
+from harness import MIB, Child, counter, empty, is_marked, mark, simulate, simulator_only
 
 import unfrag.torch
+from unfrag import _hooks
 
 pytestmark = pytest.mark.not_installed
 
@@ -109,7 +112,7 @@ def test_a_mistyped_option_names_the_right_ones():
 
 def test_too_late_is_an_error_and_harms_nothing():
     tensor = mark(empty(MIB), 1)
-    with pytest.raises(unfrag.FailedPreconditionError, match="too late"):
+    with pytest.raises(unfrag.FailedPreconditionError, match=r"too late.*restart the kernel"):
         unfrag.torch.install()
     assert is_marked(tensor, 1) and torch.cuda.get_allocator_backend() == "native"
 
@@ -131,16 +134,102 @@ def test_a_missing_or_failing_compiler_is_an_error(tmp_path, compiler, message):
     assert not list(tmp_path.rglob("*.so"))
 
 
-def test_registering_every_segment_with_nccl_is_refused():
-    os.environ["TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
+@pytest.mark.parametrize("prefix", ["TORCH_", ""])
+def test_registering_every_segment_with_nccl_is_refused(prefix):
+    os.environ[f"{prefix}NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"] = "1"
     with pytest.raises(unfrag.FailedPreconditionError, match="registers pages"):
         unfrag.torch.install()
 
 
+@pytest.mark.parametrize("chosen", [None, "1"])
+def test_nccl_registers_no_captured_buffers_unless_the_user_says_so(chosen):
+    os.environ.pop("NCCL_GRAPH_REGISTER", None)
+    if chosen:
+        os.environ["NCCL_GRAPH_REGISTER"] = chosen
+    unfrag.torch.install()
+    assert os.environ["NCCL_GRAPH_REGISTER"] == (chosen or "0")
+
+
 def test_settings_of_the_stock_allocator_are_not_ignored_silently():
-    os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True,pinned_num_register_threads:2"
-    with pytest.warns(UserWarning, match="does not use expandable_segments from"):
+    os.environ["PYTORCH_ALLOC_CONF"] = (
+        "expandable_segments:True,max_split_size_mb:128,pinned_num_register_threads:2"
+    )
+    with pytest.warns(UserWarning, match="does not use max_split_size_mb from"):
         unfrag.torch.install()
+
+
+def test_libraries_see_virtual_memory_and_can_ask_for_the_plain_kind():
+    def expandable():
+        snapshot = torch.cuda.memory._snapshot()
+        kinds = {segment["address"]: segment["is_expandable"] for segment in snapshot["segments"]}
+        return snapshot["allocator_settings"]["expandable_segments"], kinds
+
+    unfrag.torch.install()
+    before = empty(32 * MIB)
+    assert expandable() == (True, {before.data_ptr(): True})
+
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:False")
+    with pytest.warns(UserWarning, match="unfrag: while expandable_segments is False"):
+        exported = mark(empty(64 * MIB), 1)
+    torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
+    after = empty(32 * MIB)
+    assert expandable()[1][exported.data_ptr()] is False and is_marked(exported, 1)
+    assert unfrag.allocator(0).stats()["live_bytes"] == before.nbytes + after.nbytes
+    del exported
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_allocated() == torch.cuda.memory_reserved() == 64 * MIB
+
+
+def test_a_threads_first_tensor_gives_it_a_context():
+    contexts = []
+
+    def probe():
+        empty(MIB)
+        context = ctypes.c_void_p()
+        ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))
+        contexts.append(context.value)
+
+    unfrag.torch.install()
+    probe()
+    thread = threading.Thread(target=probe)
+    thread.start()
+    thread.join()
+    assert contexts[0] is not None and contexts == [contexts[0]] * 2
+
+
+def test_green_contexts_are_refused():
+    unfrag.torch.install()
+    with pytest.raises(unfrag.UnimplementedError, match=r"green contexts.*UNFRAG=off"):
+        torch.cuda.green_contexts.GreenContext.create(num_sms=8)
+
+
+def test_a_child_gets_the_allocator_and_its_options():
+    unfrag.torch.install(chunk="6MiB")
+    script = "import torch; torch.empty(5 << 20, dtype=torch.int8, device='cuda');"
+    script += "print(torch.cuda.get_allocator_backend(), torch.cuda.memory_reserved() >> 20)"
+    environment = os.environ | {"PYTORCH_ALLOC_CONF": "backend:native"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("unfrag 6\n", "")
+
+
+@pytest.mark.parametrize(
+    ("obstacle", "reason"),
+    [
+        ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, "no allocator at all"),
+        ({"UNFRAG": "bugdet=1GiB"}, "bugdet"),
+        pytest.param("vmm=no", "lacks virtual memory", marks=simulator_only),
+        pytest.param("vmm=refused", "lacks virtual memory", marks=simulator_only),
+    ],
+)
+def test_the_variable_warns_once_and_steps_aside_where_unfrag_cannot_run(obstacle, reason):
+    os.environ["UNFRAG_ENABLE"] = "torch"
+    simulate(obstacle) if isinstance(obstacle, str) else os.environ.update(obstacle)
+    with pytest.warns(UserWarning, match=f"unfrag is off for torch: .*{reason}") as warned:
+        _hooks.follow_environment()
+        assert is_marked(mark(empty(MIB), 1), 1)
+    assert len(warned) == 1 and torch.cuda.get_allocator_backend() == "native"
 
 
 def test_it_cannot_be_switched_off_while_running():

@@ -2,6 +2,7 @@
 
 from unfrag.torch._growable import GrowableTensor
 from unfrag.torch._install import install
+from unfrag.torch._install import take_over as _take_over  # noqa: F401
 from unfrag.torch._sleep import sleep, wake
 
 __all__ = ["GrowableTensor", "install", "sleep", "wake"]

@@ -2,6 +2,8 @@
 
 import ctypes
 
+import torch
+
 from unfrag import _native
 from unfrag._errors import FailedPreconditionError, UnavailableError
 from unfrag.torch import _build
@@ -10,25 +12,29 @@ _library: ctypes.CDLL | None = None
 
 
 def installed() -> bool:
-    return _library is not None
+    return _library is not None and torch.cuda.get_allocator_backend() == "unfrag"
 
 
-def install() -> None:
+def install(*, optional: bool) -> None:
     global _library
+    library = _library or _load()
+    _call(library, "install_optionally" if optional else "install")
+    _library = library
+
+
+def _load() -> ctypes.CDLL:
     _native.library()  # The adapter finds it by name once it is loaded.
     path = _build.adapter_library()
     try:
-        library = ctypes.CDLL(str(path))
+        return ctypes.CDLL(str(path))
     except OSError as error:
         raise UnavailableError(
             f"cannot load the PyTorch adapter: {error}. Delete that file to have it compiled again"
         ) from None
-    _call(library, "install")
-    _library = library
 
 
 def require() -> ctypes.CDLL:
-    if _library is None:
+    if _library is None or not installed():
         raise FailedPreconditionError(
             "this needs unfrag.torch.install(), with UNFRAG not set to off"
         )

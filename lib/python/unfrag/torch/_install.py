@@ -8,20 +8,16 @@ from typing import Any
 import torch
 
 from unfrag import _settings
-from unfrag._errors import FailedPreconditionError
+from unfrag._errors import FailedPreconditionError, UnimplementedError
 from unfrag.torch import _adapter
 
-_CONFLICTS = {
-    "PYTORCH_NO_CUDA_MEMORY_CACHING": "it asks for no allocator at all",
-    "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK": "it registers pages that unfrag moves",
-}
-
-# Pinned host memory is still PyTorch's. Any backend but its own is refused.
-_STILL_APPLIES = re.compile(r"pinned_\w+|backend")
+# Pinned host memory is still PyTorch's. Any backend but its own is refused. Libraries read the
+# last to learn what kind of memory a tensor has.
+_STILL_APPLIES = re.compile(r"(pinned_\w+|backend):.*|expandable_segments:True")
 
 
 def install(**options: object) -> bool:
-    """Makes unfrag PyTorch's CUDA allocator for the rest of the process. Does not start CUDA.
+    """Makes unfrag PyTorch's CUDA allocator, here and in child processes. Does not start CUDA.
 
     The first call on a machine compiles an adapter, and says so. A second call in a process does
     nothing more than apply `options`. Returns False, and does nothing, if the environment variable
@@ -29,41 +25,50 @@ def install(**options: object) -> bool:
     """
     if not _settings.configure(options):
         return False
-    if not _adapter.installed():
-        _refuse_conflicts()
-        _adapter.install()
-        _watch_new_streams()
-        _warn_of_unused_settings()
+    take_over(optional=False)
+    _settings.pass_to_children("torch", options)
     return True
 
 
-def _refuse_conflicts() -> None:
-    if torch.cuda.is_initialized():
+def take_over(*, optional: bool) -> None:
+    """If `optional`, PyTorch's allocator comes back should a device prove unsupported."""
+    if not _settings.configure({}):
+        return
+    first_time = not _adapter.installed()
+    if first_time and torch.cuda.is_initialized():
         raise FailedPreconditionError(
             "unfrag.torch.install() comes too late: PyTorch has already started CUDA. Call it "
-            "right after importing torch, or run the program with `python -m unfrag`"
+            "right after importing torch, or run the program with `python -m unfrag`. In a "
+            "notebook, restart the kernel and call it in the first cell"
         )
-    for variable, reason in _CONFLICTS.items():
-        if os.environ.get(variable, "").lower() not in ("", "0", "n", "no", "f", "false"):
-            raise FailedPreconditionError(f"unfrag cannot work with {variable}: {reason}")
+    _adapter.install(optional=optional)
+    if first_time:
+        os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")  # Python cannot see the adapter do so.
+        _refuse_green_contexts()
+        _warn_of_unused_settings()
 
 
 def _warn_of_unused_settings() -> None:
     for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
-        names = re.findall(r"([a-z]\w*)\s*:", os.environ.get(variable, ""))
-        if unused := [name for name in names if not _STILL_APPLIES.fullmatch(name)]:
-            warnings.warn(f"unfrag does not use {', '.join(unused)} from {variable}", stacklevel=3)
+        settings = re.findall(r"([a-z]\w*)\s*:\s*(\w*)", os.environ.get(variable, ""))
+        unused = [one[0] for one in settings if not _STILL_APPLIES.fullmatch(":".join(one))]
+        if unused:
+            warnings.warn(f"unfrag does not use {', '.join(unused)} from {variable}", stacklevel=4)
 
 
-def _watch_new_streams() -> None:
-    """Brings each new torch.cuda.Stream under the rule for undeclared uses.
+def _refuse_green_contexts() -> None:
+    """Each has a default stream of its own, whose work the allocator cannot wait for."""
 
-    The allocator would otherwise never learn of a stream that only reads and writes old tensors.
-    """
+    def guarded(make: Any) -> Any:
+        def refuse(*arguments: object, **keywords: object) -> Any:
+            if _adapter.installed():
+                raise UnimplementedError(
+                    "unfrag does not support green contexts: run this program with UNFRAG=off"
+                )
+            return make(*arguments, **keywords)
 
-    def notice(stream: Any, *arguments: object, **keywords: object) -> None:
-        if "stream_id" not in keywords:  # With it, the object only wraps a known stream.
-            torch.cuda.init()
-            _adapter.call("notice_stream", stream.device_index, stream.stream_id)
+        return refuse
 
-    torch.cuda.Stream.__init__ = notice
+    green = torch.cuda.green_contexts.GreenContext
+    green.create = staticmethod(guarded(green.create))
+    green.__init__ = guarded(green.__init__)
