@@ -42,14 +42,17 @@ Finding AliasUnderWork(Rig& rig) {
 
 std::span<const Probe> BlockingProbes() {
   using enum Probe::Role;
-  using enum ChunkLife::Call;
   static constexpr Probe kProbes[] = {
       {22, kNeeded, "an alias made under queued work sees it", AliasUnderWork},
-      {28, kAssumed, "unmapping does not wait for a kernel", ReturnsBesideKernel<kUnmap>},
-      {28, kAssumed, "releasing does not wait for a kernel", ReturnsBesideKernel<kRelease>},
-      {29, kAssumed, "creating does not wait for a kernel", ReturnsBesideKernel<kCreate>},
-      {29, kAssumed, "mapping does not wait for a kernel", ReturnsBesideKernel<kMap>},
-      {29, kAssumed, "granting access does not wait for a kernel", ReturnsBesideKernel<kGrant>},
+      {28, kAssumed, "unmapping does not wait for a kernel",
+       ReturnsBesideKernel<ChunkLife::kUnmap>},
+      {28, kAssumed, "releasing does not wait for a kernel",
+       ReturnsBesideKernel<ChunkLife::kRelease>},
+      {29, kAssumed, "creating does not wait for a kernel",
+       ReturnsBesideKernel<ChunkLife::kCreate>},
+      {29, kAssumed, "mapping does not wait for a kernel", ReturnsBesideKernel<ChunkLife::kMap>},
+      {29, kAssumed, "granting access does not wait for a kernel",
+       ReturnsBesideKernel<ChunkLife::kGrant>},
   };
   return kProbes;
 }
