@@ -9,7 +9,7 @@ import sys
 import unittest
 import urllib.parse
 
-from harness import CHECKERBOARD, DATA, HEADER, MIB, ToolTest, event
+from harness import CHECKERBOARD, DATA, HEADER, MIB, ToolTest, event, failed_snapshot
 
 BROWSER = next(
     filter(None, map(shutil.which, ("chromium", "google-chrome", "chromium-browser"))), None
@@ -60,9 +60,20 @@ class BrowserTest(ToolTest):
         seen = self.look(trace, "--capacity=1GiB", "--options=remap=off", status=1, width=500)
         self.assertIn("Ran out of memory at line 50", seen["text"])
         self.assertIn("Where the memory is at the failure", seen["text"])
+        self.assertIn("export UNFRAG=remap=on", seen["text"])
         self.assertAlmostEqual(seen["live"], 0.5, delta=0.1)
         self.assertAlmostEqual(seen["free"], 0.5, delta=0.1)
         self.assertIsNone(seen["movedBefore"])
+
+    def test_opens_on_the_failed_call_its_cause_and_its_cure(self):
+        text = self.look(self.write(failed_snapshot(request=144 * MIB)))["text"]
+        self.assertRegex(
+            text,
+            r"(?s)The call that failed\s+144.00 MiB\s+step \(train.py:9\)"
+            r".*by call site.*32.00 MiB\s+2\s+load \(train.py:3\)"
+            r".*python -m unfrag your_script.py.*Memory over time.*is at the failure",
+        )
+        self.assertNotRegex(text, "PyTorch held [0-9]")
 
     def test_names_from_the_file_stay_text(self):
         frames = [

@@ -36,7 +36,12 @@ inline void CheckReading(const absl::StatusOr<Recording>& recording, const char*
   for (const Trace::Block& block : trace.blocks) {
     Require(block.bytes <= trace.peak_live_bytes && block.stack < trace.stacks.size());
     for (const uint32_t frame : trace.stacks[block.stack]) Require(frame < trace.frames.size());
+    Require(block.stack == 0 || trace.call_sites.at(block.stack) < trace.frames.size());
   }
+  for (const Refusal& refusal : recording->refusals.recovered) {
+    Require(refusal.row <= trace.rows.size() && refusal.request.stack < trace.stacks.size());
+  }
+  if (const auto& fatal = recording->refusals.fatal) Require(fatal->row + 1 == trace.rows.size());
 }
 
 }  // namespace unfrag::tool

@@ -46,6 +46,23 @@ def segment(address, blocks, device=0):
     }
 
 
+def failed_snapshot(request, device_free=16 * MIB):
+    """PyTorch held two free stretches of 64 MiB around 32 MiB of weights, and refused a request."""
+
+    def frames(function, line, layer):
+        inside = {"name": layer, "filename": "/env/site-packages/torch/nn.py", "line": 1}
+        return [inside] * 40 + [{"name": function, "filename": "train.py", "line": line}]
+
+    history = [event("segment_alloc", 0, 160 * MIB)]
+    for address, layer in (64 * MIB, "linear"), (80 * MIB, "conv"):
+        history.append(event("alloc", address, 16 * MIB, frames=frames("load", 3, layer)))
+    history.append(
+        event("oom", 0, request, device_free=device_free, frames=frames("step", 9, "linear"))
+    )
+    blocks = [(64 * MIB, None), (16 * MIB, 16 * MIB), (16 * MIB, 16 * MIB), (64 * MIB, None)]
+    return {"segments": [segment(0, blocks)], "device_traces": [history]}
+
+
 class ToolTest(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()

@@ -101,6 +101,12 @@ class TorchSnapshotTest(ToolTest):
             ("not a memory snapshot", {"weights": [1, 2]}),
             ('segments[0]: "address" is missing', loop),
             ('device_traces[0][0]: "size" is not', {"device_traces": [[event("alloc", 0, -1)]]}),
+            (
+                "timeline from the PyTorch profiler",
+                gzip.compress(b"[[-1, 1, 512, 7], [9, 2, 8, 0]]"),
+            ),
+            ("_dump_snapshot", "[[1700, 1701], [[0, 512], [0, 1024]]]"),
+            ("PyTorch profiler", '{"schemaVersion": 1, "traceEvents": []}'),
             ("line 2, column 1", '{"segments":\n}'),
         ):
             with self.subTest(cause):

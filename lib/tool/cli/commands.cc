@@ -44,8 +44,13 @@ absl::StatusOr<FileJob> StartFileJob(const Flags& flags) {
   return job;
 }
 
-bool RanOutOfMemory(const Outcome& outcome) {
-  return !outcome.completed() && outcome.result.failure->kind == ReplayFailure::Kind::kOutOfMemory;
+// So that a replay fails as the job did.
+absl::Status DefaultToTheJobsCapacity(FileJob& job) {
+  const std::optional<Refusal>& fatal = job.recording.refusals.fatal;
+  if (job.options.capacity_bytes || !fatal || !fatal->capacity_bytes) return absl::OkStatus();
+  UNFRAG_PERF_ASSIGN(const uint64_t most, MostCapacity(*job.gpu));
+  job.options.capacity_bytes = std::min(*fatal->capacity_bytes, most);
+  return absl::OkStatus();
 }
 
 // Tight enough to make the allocator remap and wait, with room for part-used chunks.
@@ -57,9 +62,12 @@ uint64_t StressCapacity(const Trace& trace, const Options& options) {
 
 absl::StatusOr<bool> ReplayCommand(const Flags& flags) {
   UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
+  // PyTorch's own failure is tried again apart: this run shows what unfrag holds with room.
+  if (job.recording.made_under_unfrag) UNFRAG_PERF_TRY(DefaultToTheJobsCapacity(job));
   ProgressBar progress;
   progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());
-  UNFRAG_PERF_ASSIGN(const Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
+  UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
+  UNFRAG_PERF_TRY(RetryLastRefusal(*job.gpu, outcome));
   std::cout << (flags.json ? ReplayJson(outcome) : ReplayText(outcome));
   return outcome.completed();
 }
@@ -75,7 +83,7 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
     progress.Follow(job.options, "Trying " + FormatSize(capacity), trace.rows.size());
     UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
     const Outcome& kept = tried.emplace(capacity, std::move(outcome)).first->second;
-    if (kept.completed() || RanOutOfMemory(kept)) return kept.completed();
+    if (kept.completed() || kept.ran_out_of_memory()) return kept.completed();
     return absl::AbortedError("a fault that no capacity cures");
   };
 
@@ -86,7 +94,8 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
     const absl::Status ran = completes(shown).status();
     if (!tried.contains(shown)) return ran;
   }
-  const Outcome& outcome = tried.at(shown);
+  Outcome& outcome = tried.at(shown);
+  UNFRAG_PERF_TRY(RetryLastRefusal(*job.gpu, outcome));
   std::cout << (flags.json ? FitJson(outcome) : FitText(outcome));
   return outcome.completed();
 }
@@ -94,6 +103,7 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
 absl::StatusOr<bool> ReportCommand(const Flags& flags) {
   UNFRAG_PERF_TRY(CheckNotTheInput(flags, flags.output));
   UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
+  UNFRAG_PERF_TRY(DefaultToTheJobsCapacity(job));
   ProgressBar progress;
   progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());
   UNFRAG_PERF_ASSIGN(const Story story, TellStory(*job.gpu, job.recording, job.options));
@@ -101,8 +111,8 @@ absl::StatusOr<bool> ReportCommand(const Flags& flags) {
   if (!(std::ofstream(flags.output, std::ios::binary) << page << std::flush)) {
     return absl::InvalidArgumentError(flags.output + ": cannot write: " + std::strerror(errno));
   }
-  std::cout << (flags.json ? ReplayJson(story.outcome)
-                           : ReplayText(story.outcome) + "Wrote " + flags.output + "\n");
+  std::cout << (flags.json ? ReportJson(story)
+                           : ReportText(story) + "Wrote " + flags.output + "\n");
   return story.outcome.completed();
 }
 

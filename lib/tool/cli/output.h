@@ -8,11 +8,15 @@
 #include <vector>
 
 #include "lib/tool/replay/outcome.h"
+#include "lib/tool/report/story.h"
 
 namespace unfrag::tool {
 
 std::string ReplayText(const Outcome& outcome);
 std::string ReplayJson(const Outcome& outcome);
+
+std::string ReportText(const Story& story);
+std::string ReportJson(const Story& story);
 
 // `outcome` is the replay at the smallest capacity, or the one that ended the search.
 std::string FitText(const Outcome& outcome);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "lib/tool/cli/output.h"
+#include "lib/tool/replay/wording.h"
 
 namespace unfrag::tool {
 namespace {
@@ -32,12 +33,24 @@ Json FailureJson(const Outcome& outcome) {
 Json TorchJson(const Outcome& outcome) {
   const TorchFigures& torch = *outcome.recording.torch;
   Json json = {{"device", torch.device}, {"peak_reserved_bytes", torch.peak_held_bytes}};
+  if (outcome.recording.made_under_unfrag) json["under_unfrag"] = true;
   if (const auto& failure = torch.out_of_memory) {
-    Json& entry = json["out_of_memory"] = {{"request_bytes", failure->request.bytes},
+    Json& entry = json["out_of_memory"] = {{"request_bytes", failure->refusal.request.bytes},
                                            {"reserved_bytes", failure->held_bytes},
                                            {"device_free_bytes", failure->device_free_bytes}};
-    if (outcome.grants_failed_request) entry["unfrag_grants"] = *outcome.grants_failed_request;
+    if (outcome.grants_last_refusal) entry["unfrag_grants"] = *outcome.grants_last_refusal;
   }
+  return json;
+}
+
+Json RefusalJson(const Trace& trace, const Refusal& refusal, bool recovered) {
+  Json json = {{"request_bytes", refusal.request.bytes},
+               {"live_bytes", refusal.live_bytes},
+               {"recovered", recovered},
+               {"event", refusal.row + 1}};
+  if (refusal.request.line != 0) json["line"] = refusal.request.line;
+  if (refusal.request.stack != 0) json["call_site"] = trace.CallSite(refusal.request.stack);
+  if (refusal.capacity_bytes) json["capacity_bytes"] = *refusal.capacity_bytes;
   return json;
 }
 
@@ -50,7 +63,7 @@ Json RunJson(const Outcome& outcome) {
                {"verify", outcome.options.verify},
                {"lag", outcome.options.lag == Lag::kNone ? "none" : "step"},
                {"capacity_bytes", result.capacity_bytes},
-               {"peak_live_bytes", outcome.recording.trace.peak_live_bytes},
+               {"peak_live_bytes", outcome.recording.peak_live_bytes()},
                {"peak_physical_bytes", result.counts.peak_physical_bytes},
                {"host_waits", result.counts.host_waits},
                {"stream_waits", result.stats.stream_waits},
@@ -71,6 +84,13 @@ Json FileJson(const Outcome& outcome) {
   json["format"] = kFormats[static_cast<size_t>(recording.format)];
   json["has_history"] = !recording.state;
   if (recording.torch) json["pytorch"] = TorchJson(outcome);
+  Json& refusals = json["refusals"] = Json::array();
+  for (const Refusal& refusal : recording.refusals.recovered) {
+    refusals.push_back(RefusalJson(recording.trace, refusal, /*recovered=*/true));
+  }
+  if (const std::optional<Refusal>& fatal = recording.refusals.fatal) {
+    refusals.push_back(RefusalJson(recording.trace, *fatal, /*recovered=*/false));
+  }
   json["warnings"] = recording.warnings;
   return json;
 }
@@ -96,10 +116,20 @@ void Accumulate(const Json& run, Json& total) {
 
 std::string ReplayJson(const Outcome& outcome) { return Dump(FileJson(outcome)); }
 
+std::string ReportJson(const Story& story) {
+  Json json = FileJson(story.outcome);
+  Json& cures = json["cures"] = Json::array();
+  for (const Cure& cure : story.cures) {
+    cures.push_back({{"text", cure.text}, {"command", cure.command}});
+  }
+  return Dump(json);
+}
+
 std::string FitJson(const Outcome& outcome) {
   Json json = FileJson(outcome);
   json["smallest_capacity_bytes"] =
       outcome.completed() ? Json(outcome.result.capacity_bytes) : Json();
+  json["is_floor"] = !WhyOnlyAFloor(outcome.recording).empty();
   return Dump(json);
 }
 

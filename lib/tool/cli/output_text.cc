@@ -1,8 +1,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "lib/tool/cli/output.h"
 #include "lib/tool/cli/table.h"
+#include "lib/tool/replay/wording.h"
 
 namespace unfrag::tool {
 namespace {
@@ -23,8 +25,8 @@ std::string FiguresText(const Outcome& outcome) {
   }
   std::string text = absl::StrCat(outcome.recording.name, "\n", DescribeSetting(outcome), "\n\n",
                                   FormatTable(rows, 2), "\n");
-  if (const std::string torch = DescribeTorchFailure(outcome); !torch.empty()) {
-    absl::StrAppend(&text, torch, "\n");
+  for (const std::string& sentence : DescribeRefusals(outcome)) {
+    absl::StrAppend(&text, sentence, "\n");
   }
   return text;
 }
@@ -32,8 +34,26 @@ std::string FiguresText(const Outcome& outcome) {
 }  // namespace
 
 std::string ReplayText(const Outcome& outcome) {
-  const char* success = outcome.options.verify ? "Completed, and verified.\n" : "Completed.\n";
-  return FiguresText(outcome) + (outcome.completed() ? success : FailureText(outcome));
+  if (!outcome.completed()) return FiguresText(outcome) + FailureText(outcome);
+  const std::string ending =
+      outcome.recording.refusals.fatal
+          ? absl::StrCat("In ", FormatSize(outcome.result.capacity_bytes),
+                         " the replay gets past the request that ended the job")
+          : "Completed";
+  return absl::StrCat(FiguresText(outcome), ending,
+                      outcome.options.verify ? ", and verified.\n" : ".\n");
+}
+
+std::string ReportText(const Story& story) {
+  std::string text = ReplayText(story.outcome);
+  if (!story.cures.empty()) text += "\nWhat would have cured it:\n";
+  for (const Cure& cure : story.cures) {
+    absl::StrAppend(&text, "- ", cure.text, "\n");
+    for (const absl::string_view line : absl::StrSplit(cure.command, '\n', absl::SkipEmpty())) {
+      absl::StrAppend(&text, "    ", line, "\n");
+    }
+  }
+  return text;
 }
 
 std::string FitText(const Outcome& outcome) {
@@ -42,9 +62,14 @@ std::string FitText(const Outcome& outcome) {
   }
   const uint64_t capacity = outcome.result.capacity_bytes;
   const uint64_t live = outcome.recording.trace.peak_live_bytes;
+  std::string ending = WhyOnlyAFloor(outcome.recording);
+  if (!ending.empty()) {
+    ending = ". That is a floor: " + ending;
+  } else if (live != 0) {
+    ending = ", " + FormatExcess(capacity, live) + " over peak live";
+  }
   return absl::StrFormat("%sSmallest capacity: %s (%d MiB)%s.\n", FiguresText(outcome),
-                         FormatSize(capacity), capacity >> 20,
-                         live == 0 ? "" : ", " + FormatExcess(capacity, live) + " over peak live");
+                         FormatSize(capacity), capacity >> 20, ending);
 }
 
 std::string StressText(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps) {

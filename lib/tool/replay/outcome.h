@@ -3,7 +3,6 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "lib/tool/replay/run.h"
@@ -17,30 +16,25 @@ struct Outcome {
   const Recording& recording;
   RunOptions options;
   RunResult result;
-  // If PyTorch ran out of memory in the recording: whether unfrag grants that request, given the
-  // memory that PyTorch could reach. Only the simulator can tell.
-  std::optional<bool> grants_failed_request;
+  std::optional<bool> grants_last_refusal;  // From RetryLastRefusal.
 
   bool completed() const { return !result.failure; }
+  bool ran_out_of_memory() const {
+    return result.failure && result.failure->kind == ReplayFailure::Kind::kOutOfMemory;
+  }
   // The row at which the replay stopped; null if it ran them all.
   const Trace::Row* failed_row() const;
 };
 
-// Runs the recording, and then the request that failed in it, if any.
 absl::StatusOr<Outcome> ReplayRecording(Gpu& gpu, const Recording& recording,
                                         const RunOptions& options);
 
-// A name and its value, for people.
-struct Figure {
-  std::string name;
-  std::string value;
-};
-std::vector<Figure> ListFigures(const Outcome& outcome);
+// Replays up to the job's fatal request, or the last that a PyTorch snapshot was refused, in the
+// memory that the job could reach. Does nothing if that is unknown, or more than this GPU has.
+absl::Status RetryLastRefusal(Gpu& gpu, Outcome& outcome);
 
-// Sentences for people; empty where they do not apply.
-std::string DescribeSetting(const Outcome& outcome);
-std::string DescribeFailure(const Outcome& outcome);
-std::string DescribeTorchFailure(const Outcome& outcome);
+// The same settings for a replay that the user did not ask for: it shows and records nothing.
+RunOptions ForSideRun(RunOptions options, uint64_t capacity_bytes);
 
 // "1,234,567".
 std::string FormatCount(uint64_t count);

@@ -4,6 +4,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "lib/tool/replay/verifier.h"
 #include "lib/tool/status_macros.h"
 
@@ -41,6 +43,7 @@ class Replayer {
                        .driver = simulator->Handles()};
     }
     if (options_.observer) options_.observer({result.rows_done, true, addresses_});
+    if (absl::IsResourceExhausted(status)) status = WithCallSites(status);
 
     // Running out of memory must harm nothing, so a fault found now is the greater news.
     const absl::Status teardown = TearDown();
@@ -65,6 +68,18 @@ class Replayer {
     }
     if (gpu_.simulator() != nullptr) gpu_.simulator()->reset_counters();
     return absl::OkStatus();
+  }
+
+  // The addresses in an out-of-memory error are the replay's, and mean nothing to the user.
+  absl::Status WithCallSites(const absl::Status& error) const {
+    std::vector<std::pair<std::string, std::string>> names;
+    for (size_t block = 0; block < addresses_.size(); ++block) {
+      const uint32_t stack = trace_.blocks[block].stack;
+      if (addresses_[block] == nullptr || stack == 0) continue;
+      names.emplace_back(absl::StrFormat("at %p\n", addresses_[block]),
+                         absl::StrCat("at ", trace_.CallSite(stack), "\n"));
+    }
+    return {error.code(), absl::StrReplaceAll(error.message(), names)};
   }
 
   absl::Status TearDown() {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "lib/tool/embedded.h"
+#include "lib/tool/replay/wording.h"
 #include "lib/tool/report/address_map.h"
 
 namespace unfrag::tool {
@@ -53,9 +54,10 @@ PageData LanesData(const Snapshot& snapshot, const Snapshot* other = nullptr) {
 }
 
 PageData UsageData(const Usage& usage) {
-  return {{"live", usage.live_bytes},       {"stranded", usage.stranded_bytes},
-          {"pending", usage.pending_bytes}, {"pinned", usage.pinned_bytes},
-          {"idle", usage.idle_bytes},       {"others", usage.others_bytes}};
+  return {{"live", usage.live_bytes},          {"stranded", usage.stranded_bytes},
+          {"pending", usage.pending_bytes},    {"pinned", usage.pinned_bytes},
+          {"idle", usage.idle_bytes},          {"others", usage.others_bytes},
+          {"unclaimed", usage.unclaimed_bytes}};
 }
 
 PageData PeriodsData(const std::vector<Period>& periods) {
@@ -83,9 +85,10 @@ std::vector<Trace::Block> LiveBlocks(const Trace& trace, size_t rows_done) {
 }
 
 PageData StackData(const Trace& trace, uint32_t stack) {
-  PageData frames = PageData::array();
-  for (const uint32_t frame : trace.stacks[stack]) frames.push_back(trace.frames[frame]);
-  return frames;
+  if (stack == 0) return nullptr;
+  PageData data = {{"site", trace.CallSite(stack)}};
+  for (const uint32_t frame : trace.stacks[stack]) data["frames"].push_back(trace.frames[frame]);
+  return data;
 }
 
 PageData BlocksData(const Trace& trace, std::vector<Trace::Block> blocks) {
@@ -107,12 +110,15 @@ PageData OriginsData(const Trace& trace, const std::vector<Trace::Block>& blocks
   struct Origin {
     uint64_t bytes = 0;
     uint64_t blocks = 0;
-    uint32_t stack = 0;
+    Trace::Block largest;
   };
-  std::vector<Origin> origins(trace.stacks.size());
+  // By call site, after one for the blocks that have none.
+  std::vector<Origin> origins(1 + trace.frames.size());
   for (const Trace::Block& block : blocks) {
-    Origin& origin = origins[block.stack];
-    origin = {origin.bytes + block.bytes, origin.blocks + 1, block.stack};
+    Origin& origin = origins[block.stack == 0 ? 0 : 1 + trace.call_sites[block.stack]];
+    origin.bytes += block.bytes;
+    ++origin.blocks;
+    if (block.bytes >= origin.largest.bytes) origin.largest = block;
   }
   KeepLargest(origins, trace.stacks.size() > 1 ? kListedStacks : 0);
   PageData data = PageData::array();
@@ -120,7 +126,7 @@ PageData OriginsData(const Trace& trace, const std::vector<Trace::Block>& blocks
     if (origin.blocks == 0) break;
     data.push_back({{"bytes", origin.bytes},
                     {"blocks", origin.blocks},
-                    {"stack", StackData(trace, origin.stack)}});
+                    {"stack", StackData(trace, origin.largest.stack)}});
   }
   return data;
 }
@@ -135,6 +141,26 @@ PageData RemapData(const Trace& trace, const Story::Remap& remap) {
           {"after", LanesData(after, &before)}};
 }
 
+// Of the replay if it failed, and otherwise of the job. Null if neither did.
+PageData FailureData(const Story& story) {
+  const Outcome& outcome = story.outcome;
+  const Trace& trace = outcome.recording.trace;
+  if (outcome.completed() && !outcome.recording.refusals.fatal) return nullptr;
+  PageData data = {{"title", "The job ran out of memory"}, {"cures", PageData::array()}};
+  const Trace::Row* row = outcome.completed() ? &trace.rows.back() : outcome.failed_row();
+  if (!outcome.completed()) {
+    data["title"] = DescribeFailure(outcome);
+    data["message"] = outcome.result.failure->message;
+  }
+  if (row != nullptr && row->op == Trace::Op::kAlloc) {
+    data["request"] = BlocksData(trace, {trace.blocks[row->block]}).front();
+  }
+  for (const Cure& cure : story.cures) {
+    data["cures"].push_back({{"text", cure.text}, {"command", cure.command}});
+  }
+  return data;
+}
+
 PageData StoryData(const Story& story) {
   const Outcome& outcome = story.outcome;
   const Recording& recording = outcome.recording;
@@ -147,15 +173,15 @@ PageData StoryData(const Story& story) {
                    {"simulated", outcome.gpu.simulator() != nullptr},
                    {"hasHistory", !recording.state},
                    {"capacityBytes", outcome.result.capacity_bytes},
-                   {"peakLiveBytes", trace.peak_live_bytes},
-                   {"peakHeldBytes", outcome.result.counts.peak_physical_bytes},
-                   {"torchFailure", DescribeTorchFailure(outcome)},
+                   {"verdict", DescribeVerdict(outcome)},
+                   {"refusals", DescribeRefusals(outcome)},
+                   {"failure", FailureData(story)},
                    {"events", outcome.result.rows_done},
                    {"eventsPerPeriod", story.rows_per_period},
                    {"periods", PeriodsData(story.periods)},
                    {"moment",
                     {{"event", story.main.rows_done},
-                     {"failed", outcome.failed_row() != nullptr},
+                     {"failed", outcome.failed_row() != nullptr || recording.refusals.fatal},
                      {"usage", UsageData(story.main.snapshot.usage)},
                      {"lanes", LanesData(story.main.snapshot)},
                      {"liveBlocks", blocks.size()},
@@ -164,12 +190,8 @@ PageData StoryData(const Story& story) {
   for (const Figure& figure : ListFigures(outcome)) {
     data["figures"].push_back(PageData::array({figure.name, figure.value}));
   }
-  if (recording.torch) data["torchHeldBytes"] = recording.torch->peak_held_bytes;
+  if (recording.torch) data["recordedHolder"] = RecordedHolder(recording);
   if (story.remap) data["remap"] = RemapData(trace, *story.remap);
-  if (!outcome.completed()) {
-    data["failure"] = {{"title", DescribeFailure(outcome)},
-                       {"message", outcome.result.failure->message}};
-  }
   return data;
 }
 

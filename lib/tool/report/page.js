@@ -50,30 +50,40 @@ function showTips(target, describe) {
 
 // --- Summary ---
 
-function verdict() {
-  const { peakLiveBytes: live, peakHeldBytes: held, torchHeldBytes: torch } = data;
-  if (!data.hasHistory) return `${size(live)} was live when this snapshot was taken.`;
-  const need = `At its peak, the program has ${size(live)} live`;
-  if (data.failure) {
-    const capacity = size(data.capacityBytes);
-    if (live > data.capacityBytes) return `${need}. No allocator can fit that in ${capacity}.`;
-    return `${need}. That alone would fit in ${capacity}, yet the replay fails.`;
-  }
-  const ours = `${need}, and unfrag holds ${size(held)} to serve it.`;
-  if (torch === undefined) return ours;
-  return `${ours} PyTorch held ${size(Math.abs(torch - held))} ${torch < held ? "less" : "more"}.`;
+const number = (text) => element("td", "number", text);
+
+// The call site, which opens to show the whole stack.
+function stackCell(stack, fallback) {
+  if (!stack || stack.frames.length === 1) return element("td", "", stack?.site ?? fallback);
+  return element("td", "", element("details", "", element("summary", "", stack.site),
+    element("ol", "", ...stack.frames.map((frame) => element("li", "", frame)))));
+}
+
+const originCell = (block) =>
+  stackCell(block.stack, block.line ? `line ${block.line} of the trace` : "not recorded");
+
+function showFailure() {
+  const { title, message, request, cures } = data.failure;
+  byId("failure").hidden = false;
+  byId("failure-title").textContent = title;
+  byId("refusals").append(...data.refusals.map((text) => element("p", "", text)));
+  byId("request").hidden = !request;
+  if (request) byId("request-row").append(element("tr", "", number(size(request.bytes)), originCell(request)));
+  byId("cures").before(byId("origins"));
+  byId("cures").hidden = cures.length === 0;
+  byId("cure-list").append(...cures.map(({ text, command }) =>
+    element("li", "", text, command && element("pre", "", command))));
+  byId("error").hidden = !message;
+  byId("error").open = cures.length === 0;
+  byId("message").textContent = message ?? "";
 }
 
 function showSummary() {
   document.title = `${data.name} - unfrag report`;
   byId("name").textContent = data.name;
-  byId("verdict").textContent = verdict();
-  const notices = [data.torchFailure, ...data.warnings].filter(Boolean);
+  byId("verdict").textContent = data.verdict;
+  const notices = [...data.warnings, ...(data.failure ? [] : data.refusals)];
   byId("notices").append(...notices.map((text) => element("div", "notice", text)));
-  if (data.failure) {
-    byId("notices").prepend(element("div", "notice failure",
-      element("b", "", data.failure.title), element("pre", "", data.failure.message)));
-  }
   for (const [name, value] of data.figures) {
     byId("figures").append(element("div", "", element("dt", "", name), element("dd", "", value)));
   }
@@ -127,7 +137,7 @@ function drawChart() {
   for (const [key, name] of [["live", "swing"], ["least", "live"]]) {
     add("path", { d: `${steps(key)}V${bottom}H${left}Z`, fill: color(name), "data-series": key });
   }
-  if (data.torchHeldBytes !== undefined) {
+  if (data.recordedHolder) {
     stroke(steps("torch"), "torch", { "stroke-width": 2, "data-series": "torch" });
   }
   stroke(steps("held"), "held", { "stroke-width": 2, "data-series": "held" });
@@ -153,7 +163,7 @@ function drawChart() {
     ["live", "Live"],
     data.eventsPerPeriod > 1 && ["swing", "Live, in peaks too brief to draw apart"],
     ["held", "Held by unfrag"],
-    data.torchHeldBytes !== undefined && ["torch", "Held by PyTorch, as recorded"],
+    data.recordedHolder && ["torch", `${data.recordedHolder} held, as recorded`],
     showCapacity && ["failure", "Capacity"],
   ].filter(Boolean));
   showTips(svg, (pointerX) => {
@@ -163,7 +173,7 @@ function drawChart() {
       `From event ${count(index * data.eventsPerPeriod + 1)}`,
       `Live: ${size(period.live)}`,
       `Held by unfrag: ${size(period.held)}`,
-      period.torch && `Held by PyTorch: ${size(period.torch)}`,
+      period.torch && `${data.recordedHolder} held: ${size(period.torch)}`,
       ...MARKS.map((mark) => period[mark.key] && mark.tell(period[mark.key])),
     ];
   });
@@ -249,34 +259,30 @@ function stateLegend(lanes) {
 
 // --- One moment ---
 
+// The names are those of the out-of-memory error.
 const USAGE = [
   ["live", "Live", "In use by the program."],
-  ["stranded", "Stranded", "Free, but sharing a UNIT with a live block, so only smaller blocks can use it."],
-  ["pending", "Pending", "Freed, but work that is still queued may touch it."],
-  ["pinned", "Pinned", "Free, but kept in place for a CUDA graph or a registered pool."],
-  ["idle", "Idle", "Whole free UNITs, kept for the next request."],
-  ["others", "Others", "Held by other processes and libraries."],
+  ["pending", "Freed, waiting on streams", "Work that is still queued may touch it."],
+  ["pinned", "Free, pinned by pools", "Kept in place for a CUDA graph or a registered pool."],
+  ["stranded", "Free, inside part-used UNITs", "It cannot move, so only smaller blocks can use it."],
+  ["idle", "Free, in idle UNITs", "Kept for the next request."],
+  ["others", "Held by other processes and libraries", "The allocator cannot have it."],
+  ["unclaimed", "Unclaimed", "Nobody holds it."],
 ];
-
-function stackCell(stack, fallback) {
-  if (stack.length <= 1) return element("td", "", stack[0] ?? fallback);
-  return element("td", "", element("details", "", element("summary", "", stack[0]),
-    element("ol", "", ...stack.map((frame) => element("li", "", frame)))));
-}
 
 function showMoment() {
   const { usage, lanes, blocks, origins, liveBlocks, failed } = data.moment;
   const when = !data.hasHistory ? "in the snapshot" : failed ? "at the failure" : "at the peak";
   const unit = lanes.some((lane) => lane.chunkBytes) ? "chunk" : "segment";
-  const number = (text) => element("td", "number", text);
+  if (!failed) delete usage.unclaimed;  // With room, it would dwarf the rest.
 
   byId("moment-title").textContent = `Where the memory is ${when}`;
   const total = Object.values(usage).reduce((sum, bytes) => sum + bytes);
   for (const [key, name, meaning] of USAGE.filter(([key]) => usage[key] > 0)) {
     byId("usage-bar").appendChild(colored(key)).style.width = `${(100 * usage[key]) / total}%`;
-    byId("usage").append(element("tr", "", element("td", "", colored(key, "swatch"), name),
+    byId("usage").append(element("tr", "", element("td", "", colored(key, "swatch"), name.replace("UNIT", unit)),
       number(size(usage[key])), number(percent(usage[key], total)),
-      element("td", "note", meaning.replace("UNIT", unit))));
+      element("td", "note", meaning)));
   }
   byId("map-note").textContent = "Addresses run left to right and wrap like text. " + (unit === "chunk"
     ? "Physical memory is mapped in chunks, and a wholly free chunk can move to any address."
@@ -288,8 +294,7 @@ function showMoment() {
   byId("origin-rows").append(...origins.map((origin) => element("tr", "",
     number(size(origin.bytes)), number(count(origin.blocks)), stackCell(origin.stack, "not recorded"))));
   byId("block-rows").append(...blocks.map((block) => element("tr", "",
-    number(size(block.bytes)), number(block.stream),
-    stackCell(block.stack, block.line ? `line ${block.line} of the trace` : "not recorded"))));
+    number(size(block.bytes)), number(block.stream), originCell(block))));
 }
 
 function showRemap() {
@@ -314,6 +319,7 @@ function draw() {
 
 byId("time").hidden = periods.length === 0;
 showSummary();
+if (data.failure) showFailure();
 showMoment();
 if (data.remap) showRemap();
 draw();

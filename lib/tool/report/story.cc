@@ -27,7 +27,7 @@ absl::StatusOr<Moment> Capture(const Trace& trace, const ReplayPosition& positio
       if (found == blocks.end()) continue;
       const Trace::Block& block = *found->second;
       if (block.stack != 0) {
-        range.tag = trace.frames[trace.stacks[block.stack].front()];
+        range.tag = trace.CallSite(block.stack);
       } else if (block.line != 0) {
         range.tag = absl::StrCat("line ", block.line);
       }
@@ -42,6 +42,7 @@ absl::StatusOr<std::vector<Moment>> Revisit(Gpu& gpu, const Trace& whole, RunOpt
                                             size_t first, size_t last) {
   Trace trace = whole;
   trace.rows.resize(last);
+  options.allocator.trace_path.clear();
   std::vector<Moment> moments;
   absl::Status status;
   options.observer = [&, inner = options.observer](const ReplayPosition& at, Allocator& allocator) {
@@ -113,7 +114,9 @@ absl::StatusOr<Story> TellStory(Gpu& gpu, const Recording& recording, const RunO
   };
   UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(gpu, recording, watched));
   outcome.options = options;
+  UNFRAG_PERF_TRY(RetryLastRefusal(gpu, outcome));
   Story story = {std::move(outcome), chronicle.rows_per_period};
+  UNFRAG_PERF_ASSIGN(story.cures, FindCures(gpu, story.outcome));
   if (recording.state) {
     story.main = {trace.rows.size(), *recording.state};
     return story;
@@ -122,7 +125,9 @@ absl::StatusOr<Story> TellStory(Gpu& gpu, const Recording& recording, const RunO
   if (recording.torch) chronicle.AddTorch(*recording.torch);
   story.periods = std::move(chronicle.periods);
   UNFRAG_PERF_ASSIGN(story.main, std::move(at_end));
-  if (const size_t rows = chronicle.rows_at_peak; story.outcome.failed_row() == nullptr) {
+  if (story.outcome.failed_row() == nullptr) {
+    const std::optional<Refusal>& fatal = recording.refusals.fatal;
+    const size_t rows = fatal ? fatal->row : chronicle.rows_at_peak;
     UNFRAG_PERF_ASSIGN(auto moments, Revisit(gpu, trace, options, rows, rows));
     if (!moments.empty()) story.main = std::move(moments.front());
   }

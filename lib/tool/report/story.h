@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "lib/tool/replay/outcome.h"
+#include "lib/tool/report/cures.h"
 
 namespace unfrag::tool {
 
@@ -38,8 +39,9 @@ struct Story {
   Outcome outcome;
   size_t rows_per_period = 1;
   std::vector<Period> periods;  // Empty if the file has no history.
-  Moment main;                  // The failure, else the peak, else the recorded state.
+  Moment main;                  // A failure, else the peak, else the recorded state.
   std::optional<Remap> remap;   // The largest.
+  std::vector<Cure> cures;
 };
 
 // Replays once for the figures, and again up to each moment: taking a snapshot polls streams, which

@@ -58,6 +58,7 @@ class CsvTraceReader {
                        ": the trace is cut short here; using the rows before the cut"));
     }
     recording_.trace = std::move(builder_).Finish();
+    recording_.refusals = JudgeRefusals(std::move(refusals_), recording_.trace);
     return std::move(recording_);
   }
 
@@ -99,13 +100,44 @@ class CsvTraceReader {
     return true;
   }
 
-  absl::Status ReadTitle() {
-    absl::string_view text = lines_.text();
-    // A spreadsheet quotes a comment and pads it with empty cells.
+  // A spreadsheet quotes a comment and pads it with empty cells.
+  absl::string_view CommentText() const {
     constexpr absl::string_view kPadding = "\"#,;|\t ";
+    absl::string_view text = lines_.text();
     text.remove_prefix(std::min(text.find_first_not_of(kPadding), text.size()));
-    text = text.substr(0, text.find_last_not_of(kPadding) + 1);
+    return text.substr(0, text.find_last_not_of(kPadding) + 1);
+  }
 
+  // The recorder notes a refusal as "out of memory: N bytes were refused on stream S", and then
+  // "capacity: N bytes". Its first release gave neither the stream nor the capacity.
+  absl::Status ReadComment() {
+    const std::string text = absl::AsciiStrToLower(CommentText());
+    absl::string_view rest = text;
+    if (!lines_.terminated() && recorded_ && absl::StartsWith(rest, "out of memory")) {
+      cut_line_ = lines_.number();
+    }
+    const bool is_refusal = absl::ConsumePrefix(&rest, "out of memory: ");
+    if (!is_refusal && !absl::ConsumePrefix(&rest, "capacity: ")) return absl::OkStatus();
+    const size_t digits = rest.find(' ');
+    uint64_t bytes = 0;
+    if (!absl::SimpleAtoi(rest.substr(0, digits), &bytes)) return absl::OkStatus();
+    rest.remove_prefix(std::min(digits, rest.size()));
+    if (!is_refusal) {
+      if (rest == " bytes" && !refusals_.empty()) refusals_.back().capacity_bytes = bytes;
+      return absl::OkStatus();
+    }
+    if (!absl::ConsumePrefix(&rest, " bytes were refused")) return absl::OkStatus();
+    uint64_t number = 0;
+    if (!absl::ConsumePrefix(&rest, " on stream ") || !absl::SimpleAtoi(rest, &number)) number = 0;
+    UNFRAG_PERF_ASSIGN(const uint32_t stream, builder_.Stream(number));
+    refusals_.push_back({builder_.trace().rows.size(),
+                         {.bytes = bytes, .stream = stream, .line = lines_.number()},
+                         builder_.live_bytes()});
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadTitle() {
+    const absl::string_view text = CommentText();
     if (absl::StartsWithIgnoreCase(text, "unfrag trace")) {
       const size_t word = absl::AsciiStrToLower(text).find("version");
       if (word != std::string::npos) return ReadVersion(text.substr(word + sizeof("version") - 1));
@@ -139,7 +171,7 @@ class CsvTraceReader {
   }
 
   absl::Status ReadRow() {
-    if (IsComment()) return absl::OkStatus();
+    if (IsComment()) return ReadComment();
     const bool closed = lines_.SplitRecord(delimiter_);
     const auto& cells = lines_.cells();
     if (closed && std::none_of(cells.begin(), cells.end(), HasText)) return absl::OkStatus();
@@ -181,7 +213,8 @@ class CsvTraceReader {
   absl::Status ReadOtherRow() {
     const absl::string_view first =
         *std::find_if(lines_.cells().begin(), lines_.cells().end(), HasText);
-    if (absl::StartsWith(first, "#") || first == "\x1A") return absl::OkStatus();
+    if (absl::StartsWith(first, "#")) return ReadComment();
+    if (first == "\x1A") return absl::OkStatus();
     UNFRAG_PERF_ASSIGN(const bool header, ReadHeader());
     if (header) return absl::OkStatus();
     return absl::InvalidArgumentError(
@@ -257,6 +290,7 @@ class CsvTraceReader {
   Recording recording_;
   TraceBuilder builder_;
   absl::flat_hash_map<Id, uint32_t> live_;
+  std::vector<Refusal> refusals_;
 
   char delimiter_ = ',';
   std::array<size_t, 4> columns_ = {};

@@ -1,5 +1,6 @@
 #include "lib/tool/trace/recording.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -38,6 +39,15 @@ absl::string_view AdviceOnOtherFormat(absl::string_view start) {
   return {};
 }
 
+// The profiler's memory timelines, raw or not, are lists of lists of numbers.
+bool IsFromTheProfiler(absl::string_view start) {
+  const size_t first = start.find_first_not_of("[ \t\r\n");
+  if (first != absl::string_view::npos && std::ranges::count(start.substr(0, first), '[') == 2) {
+    return start[first] == '-' || absl::ascii_isdigit(start[first]);
+  }
+  return absl::StrContains(start, "\"traceEvents\"");
+}
+
 // A title above a CSV header may start with a bracket too.
 bool LooksLikeJson(absl::string_view start) {
   start = absl::StripLeadingAsciiWhitespace(start);
@@ -61,6 +71,13 @@ absl::StatusOr<Recording> ReadContent(Input& input, const std::string& name,
   const bool pickle = absl::StartsWith(start, "\x80");
   if (!pickle && !LooksLikeJson(start)) return ReadCsvTrace(input, name);
 
+  if (!pickle && IsFromTheProfiler(start)) {
+    return InFile(
+        name,
+        "this is a timeline from the PyTorch profiler, not a memory snapshot. To get one, "
+        "call torch.cuda.memory._record_memory_history() at the start of the program, "
+        "and torch.cuda.memory._dump_snapshot(\"snapshot.pickle\") later");
+  }
   absl::StatusOr<Recording> snapshot = ReadSnapshot(input, pickle, options);
   if (!snapshot.ok()) return InFile(name, snapshot.status().message());
   for (std::string& warning : snapshot->warnings) warning = absl::StrCat(name, ": ", warning);

@@ -10,20 +10,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "lib/tool/trace/refusal.h"
 #include "lib/tool/trace/trace.h"
 #include "unfrag/telemetry.h"
 
 namespace unfrag::tool {
 
-// What PyTorch's own allocator did in a snapshot.
+// What the job's allocator did in a PyTorch snapshot.
 struct TorchFigures {
   struct Held {
     size_t row = 0;  // From this row of the trace on.
     uint64_t bytes = 0;
   };
   struct OutOfMemory {
-    size_t row = 0;  // The rows before this one had run.
-    Trace::Block request;
+    Refusal refusal;
     uint64_t held_bytes = 0;
     uint64_t device_free_bytes = 0;
   };
@@ -39,12 +39,20 @@ struct Recording {
 
   std::string name;
   Format format = Format::kTrace;
-  Trace trace;
+  Trace trace;  // Ends with the fatal request, if there is one.
+  Refusals refusals;
+  bool made_under_unfrag = true;
+  bool short_history = false;  // What the job held is due to a peak before the history began.
   // Set if the file has no history. The trace then allocates the blocks that were live.
   std::optional<Snapshot> state;
   std::optional<TorchFigures> torch;
   std::vector<std::string> description;  // The comments above a trace's header.
   std::vector<std::string> warnings;
+
+  // Of the requests that the job was granted.
+  uint64_t peak_live_bytes() const {
+    return refusals.fatal ? refusals.granted_peak_bytes : trace.peak_live_bytes;
+  }
 };
 
 struct ReadOptions {

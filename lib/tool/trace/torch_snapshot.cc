@@ -13,11 +13,13 @@
 #include "lib/tool/trace/input_limits.h"
 #include "lib/tool/trace/snapshots.h"
 #include "lib/tool/trace/text.h"
+#include "lib/tool/trace/torch_stacks.h"
 
 namespace unfrag::tool {
 namespace {
 
-constexpr size_t kMostFrames = 32;
+// PyTorch asks the driver for up to 20 MiB more than a request, and the driver needs a little too.
+constexpr uint64_t kMostRoundingBytes = uint64_t{32} << 20;
 
 enum class Action { kAlloc, kFree, kFreeCompleted, kOutOfMemory, kReserve, kRelease, kOther };
 
@@ -69,7 +71,11 @@ class TorchSnapshotReader {
           "this snapshot has no history, so only its live blocks count; to record one, call "
           "torch.cuda.memory._record_memory_history() at the start of the program");
     }
+    // The adapter gives this setting a value that PyTorch refuses.
+    const Value settings = document_.Find(root, "allocator_settings");
+    recording_.made_under_unfrag = document_.NumberAt(settings, "max_split_size").value_or(1) == 0;
     recording_.trace = std::move(builder_).Finish();
+    recording_.refusals = JudgeRefusals(std::move(refusals_), recording_.trace);
     recording_.torch = std::move(figures_);
     return std::move(recording_);
   }
@@ -173,9 +179,8 @@ class TorchSnapshotReader {
 
     UNFRAG_PERF_ASSIGN(const uint64_t real, document_.NumberAt(origin, "real_size", range.bytes));
     UNFRAG_PERF_ASSIGN(range.requested_bytes, document_.NumberAt(block, "requested_size", real));
-    const uint32_t stack = StackOf(origin);
-    const Trace& trace = builder_.trace();
-    if (stack != 0 && !has_history_) range.tag = trace.frames[trace.stacks[stack].front()];
+    const uint32_t stack = stacks_.StackOf(origin);
+    if (stack != 0 && !has_history_) range.tag = builder_.trace().CallSite(stack);
     state_.stats.live_bytes += range.requested_bytes;
     live_at_end_.push_back({Action::kAlloc, range.address, {range.requested_bytes, stream, stack}});
     return absl::OkStatus();
@@ -199,42 +204,9 @@ class TorchSnapshotReader {
     UNFRAG_PERF_ASSIGN(event.block.bytes, document_.NumberAt(entry, "size"));
     UNFRAG_PERF_ASSIGN(const uint64_t stream, document_.NumberAt(entry, "stream", 0));
     UNFRAG_PERF_ASSIGN(event.block.stream, builder_.Stream(stream));
-    if (failed || event.action == Action::kAlloc) event.block.stack = StackOf(entry);
+    if (failed || event.action == Action::kAlloc) event.block.stack = stacks_.StackOf(entry);
     events_.push_back(event);
     return absl::OkStatus();
-  }
-
-  // Dozens of PyTorch's own C++ frames come first, so they are dropped if there are Python ones.
-  uint32_t StackOf(Value owner) {
-    const Value frames = document_.Find(owner, "frames");
-    if (!frames.is_list()) return 0;
-    const auto [known, added] = stacks_.try_emplace(uint32_t{frames.index}, 0);
-    if (!added) return known->second;
-
-    std::vector<uint32_t> python;
-    std::vector<uint32_t> native;
-    for (const Value entry : document_.List(frames)) {
-      if (!entry.is_dictionary()) continue;
-      const Frame frame = FrameOf(entry);
-      std::vector<uint32_t>& stack = frame.python ? python : native;
-      if (stack.size() < kMostFrames) stack.push_back(frame.index);
-    }
-    return known->second = builder_.Stack(python.empty() ? native : python);
-  }
-
-  struct Frame {
-    uint32_t index = 0;
-    bool python = false;
-  };
-  Frame FrameOf(Value entry) {
-    const auto [known, added] = frames_.try_emplace(uint32_t{entry.index});
-    if (!added) return known->second;
-    const absl::string_view file = document_.Text(document_.Find(entry, "filename"));
-    const std::string text =
-        absl::StrFormat("%s (%s:%d)", Printable(document_.Text(document_.Find(entry, "name")), 200),
-                        Printable(file, 300), document_.NumberAt(entry, "line").value_or(0));
-    const bool python = absl::EndsWith(file, ".py") || absl::StartsWith(file, "<");
-    return known->second = {builder_.Frame(text), python};
   }
 
   void BuildTrace() {
@@ -251,8 +223,20 @@ class TorchSnapshotReader {
     }
     for (const TorchEvent* event : freed_first) Allocate(*event);
 
-    NoteHeld(HeldAtStart(), 0);
-    for (const TorchEvent& event : events_) Apply(event);
+    const uint64_t held_at_start = HeldAtStart();
+    uint64_t least_live = builder_.live_bytes();
+    NoteHeld(held_at_start, 0);
+    for (const TorchEvent& event : events_) {
+      Apply(event);
+      least_live = std::min(least_live, builder_.live_bytes());
+    }
+    if (has_history_ && IsShort(held_at_start, least_live)) {
+      recording_.short_history = true;
+      recording_.warnings.emplace_back(
+          "the history is too short to hold the job's peak, so it cannot show what unfrag would "
+          "save; call torch.cuda.memory._record_memory_history() at the start of the program, "
+          "with a max_entries that covers a whole step");
+    }
     // These came after the history was switched off.
     for (const TorchEvent& block : live_at_end_) {
       if (!live_.contains(block.address)) Allocate(block);
@@ -266,6 +250,20 @@ class TorchSnapshotReader {
                           "its address returns",
                           lost_frees_));
     }
+  }
+
+  // A history that holds the peak comes to use most of the memory that was cached before it began.
+  bool IsShort(uint64_t held_at_start, uint64_t least_live) {
+    if (held_at_start == 0) return false;
+    if (std::ranges::count(events_, Action::kAlloc, &TorchEvent::action) == 0) return true;
+    std::ranges::sort(touched_);
+    uint64_t unused = held_at_start;
+    uint64_t covered_to = 0;
+    for (const auto& [begin, end] : touched_) {
+      if (end > covered_to) unused -= std::min(unused, end - std::max(begin, covered_to));
+      covered_to = std::max(covered_to, end);
+    }
+    return unused > (held_at_start - std::min(held_at_start, least_live)) / 4;
   }
 
   uint64_t HeldAtStart() const {
@@ -293,8 +291,7 @@ class TorchSnapshotReader {
         Free(event.address);
         return;
       case Action::kOutOfMemory:
-        figures_.out_of_memory = {row, event.block, held_, event.address};
-        return;
+        return NoteRefusal(event, row);
       case Action::kReserve:
         return NoteHeld(held_ + event.block.bytes, row);
       case Action::kRelease:
@@ -304,7 +301,18 @@ class TorchSnapshotReader {
     }
   }
 
+  void NoteRefusal(const TorchEvent& event, size_t row) {
+    const uint64_t device_free = event.address;
+    const bool by_limit = device_free > absl::uint128(event.block.bytes) + kMostRoundingBytes;
+    const uint64_t capacity =
+        by_limit ? figures_.peak_held_bytes : Saturated(absl::uint128(held_) + device_free);
+    refusals_.push_back({row, event.block, builder_.live_bytes(), capacity, by_limit});
+    figures_.out_of_memory = {refusals_.back(), held_, device_free};
+  }
+
   void Allocate(const TorchEvent& event) {
+    touched_.emplace_back(event.address,
+                          Saturated(absl::uint128(event.address) + event.block.bytes));
     if (Free(event.address)) ++lost_frees_;
     live_[event.address] = builder_.Alloc(event.block);
   }
@@ -324,14 +332,14 @@ class TorchSnapshotReader {
   Snapshot state_ = {.pools = {{}}};
   std::vector<TorchEvent> live_at_end_;
   std::vector<TorchEvent> events_;
-  // By container: events share their frames.
-  absl::flat_hash_map<uint32_t, uint32_t> stacks_;
-  absl::flat_hash_map<uint32_t, Frame> frames_;
 
   Recording recording_ = {.format = Recording::Format::kTorchSnapshot};
   TraceBuilder builder_;
+  TorchStacks stacks_{document_, builder_};
   TorchFigures figures_;
-  absl::flat_hash_map<uint64_t, uint32_t> live_;  // Blocks by address.
+  std::vector<Refusal> refusals_;
+  absl::flat_hash_map<uint64_t, uint32_t> live_;        // Blocks by address.
+  std::vector<std::pair<uint64_t, uint64_t>> touched_;  // The addresses of every block.
   uint64_t held_ = 0;
   uint64_t lost_frees_ = 0;
 };

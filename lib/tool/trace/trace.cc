@@ -29,8 +29,12 @@ uint32_t TraceBuilder::Frame(const std::string& text) {
   return Intern(text, trace_.frames, frame_index_);
 }
 
-uint32_t TraceBuilder::Stack(const std::vector<uint32_t>& frames) {
-  return frames.empty() ? 0 : Intern(frames, trace_.stacks, stack_index_);
+uint32_t TraceBuilder::Stack(const std::vector<uint32_t>& frames,
+                             std::optional<uint32_t> call_site) {
+  if (frames.empty()) return 0;
+  const uint32_t stack = Intern(frames, trace_.stacks, stack_index_);
+  trace_.call_sites.resize(trace_.stacks.size(), call_site.value_or(frames.front()));
+  return stack;
 }
 
 uint32_t TraceBuilder::Alloc(const Trace::Block& block) {
@@ -38,8 +42,7 @@ uint32_t TraceBuilder::Alloc(const Trace::Block& block) {
   trace_.blocks.push_back(block);
   trace_.rows.push_back({Trace::Op::kAlloc, index, block.stream, block.line});
   live_bytes_ += block.bytes;
-  const uint64_t live = absl::Uint128Low64(std::min<absl::uint128>(live_bytes_, UINT64_MAX));
-  trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live);
+  trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live_bytes());
   return index;
 }
 

@@ -3,7 +3,9 @@
 #ifndef UNFRAG_LIB_TOOL_TRACE_TRACE_H_
 #define UNFRAG_LIB_TOOL_TRACE_TRACE_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,9 +39,18 @@ struct Trace {
   // What the file says about a block: its call stack, innermost first, or a name. Each entry
   // indexes `frames`. The first stack is empty.
   std::vector<std::vector<uint32_t>> stacks = {{}};
+  // For each stack, the frame that tells the user most: if there is one, in their own code.
+  std::vector<uint32_t> call_sites = {0};
   std::vector<std::string> frames;
   uint64_t peak_live_bytes = 0;  // As requested. Saturates.
+
+  // Not for the first stack.
+  const std::string& CallSite(uint32_t stack) const { return frames[call_sites[stack]]; }
 };
+
+inline uint64_t Saturated(absl::uint128 bytes) {
+  return absl::Uint128Low64(std::min<absl::uint128>(bytes, UINT64_MAX));
+}
 
 // Appends rows to a trace and keeps its totals.
 class TraceBuilder {
@@ -47,7 +58,8 @@ class TraceBuilder {
   // The index of the stream that the file calls `number`.
   absl::StatusOr<uint32_t> Stream(uint64_t number);
   uint32_t Frame(const std::string& text);
-  uint32_t Stack(const std::vector<uint32_t>& frames);
+  // The call site is by default the innermost frame.
+  uint32_t Stack(const std::vector<uint32_t>& frames, std::optional<uint32_t> call_site = {});
 
   // Returns the new block.
   uint32_t Alloc(const Trace::Block& block);
@@ -56,6 +68,7 @@ class TraceBuilder {
   void Free(uint32_t block, uint32_t line = 0);
   void Step(uint32_t line = 0);
 
+  uint64_t live_bytes() const { return Saturated(live_bytes_); }
   const Trace& trace() const { return trace_; }
   Trace Finish() && { return std::move(trace_); }
 

@@ -9,7 +9,7 @@ import torch
 
 from unfrag import _settings
 from unfrag._errors import FailedPreconditionError, UnimplementedError
-from unfrag.torch import _adapter
+from unfrag.torch import _adapter, _call_sites
 
 # Pinned host memory is still PyTorch's. Any backend but its own is refused. Libraries read the
 # last to learn what kind of memory a tensor has.
@@ -46,6 +46,7 @@ def take_over(*, optional: bool) -> None:
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")  # Python cannot see the adapter do so.
         _refuse_green_contexts()
         _warn_of_unused_settings()
+        _call_sites.register()
 
 
 def _warn_of_unused_settings() -> None:

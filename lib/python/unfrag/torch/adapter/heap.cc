@@ -3,8 +3,8 @@
 #include <c10/core/impl/GPUTrace.h>
 
 #include <algorithm>
-#include <string_view>
 
+#include "diagnosis.h"
 #include "settings.h"
 
 namespace unfrag::torch_adapter {
@@ -148,10 +148,9 @@ void Heap::FailForLackOfMemory(Device& device, const Block& block, const std::st
   for (const auto& observer : observers) {
     observer(device.index, block.bytes, usage.device_bytes, usage.unclaimed_bytes);
   }
-  // cuDNN catches this type, and Accelerate and others match the first sentence.
-  constexpr std::string_view kSaidAlready = "out of memory: ";
-  const size_t start = diagnosis.starts_with(kSaidAlready) ? kSaidAlready.size() : 0;
-  C10_THROW_ERROR(OutOfMemoryError, "CUDA out of memory. unfrag: " + diagnosis.substr(start));
+  // cuDNN catches this type.
+  C10_THROW_ERROR(OutOfMemoryError,
+                  RewordForPyTorch(diagnosis, device.index, block.stack != nullptr));
 }
 
 void Heap::Restore(void* address, const Block& block) {

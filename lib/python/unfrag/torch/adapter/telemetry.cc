@@ -35,6 +35,8 @@ std::vector<caching::StreamSegmentSize> Allocator::getExpandableSegmentSizes(Dev
 
 caching::SnapshotInfo Allocator::snapshot(MempoolId_t pool, bool include_traces) {
   caching::SnapshotInfo info = stock_.snapshot(pool, include_traces);
+  // PyTorch refuses this value, so it tells `unfrag report` which allocator the job ran under.
+  info.config_metadata.max_split_size = 0;
   info.device_traces.clear();
   std::function<time_t(c10::approx_time_t)> to_nanoseconds;
   if (include_traces) to_nanoseconds = clock_.makeConverter();

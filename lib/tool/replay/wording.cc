@@ -1,0 +1,183 @@
+#include "lib/tool/replay/wording.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace unfrag::tool {
+namespace {
+
+constexpr size_t kListedRefusals = 5;
+
+const char* FailureTitle(ReplayFailure::Kind kind) {
+  switch (kind) {
+    case ReplayFailure::Kind::kOutOfMemory:
+      return "Ran out of memory";
+    case ReplayFailure::Kind::kVerification:
+      return "Verification failed";
+    case ReplayFailure::Kind::kSimulatorReport:
+      return "The simulator reported a fault";
+    case ReplayFailure::Kind::kError:
+      break;
+  }
+  return "A call failed";
+}
+
+std::string Place(uint32_t line, size_t row) {
+  return line != 0 ? absl::StrCat("line ", line) : absl::StrCat("event ", row + 1);
+}
+
+// Whether what the job held served the same requests as the replay does.
+bool HeldIsComparable(const Outcome& outcome) {
+  return outcome.completed() && WhyOnlyAFloor(outcome.recording).empty();
+}
+
+std::string DescribeRetrial(const Outcome& outcome, const Refusal& fatal) {
+  if (!fatal.capacity_bytes) {
+    return "The file does not say how much memory the job had: give that as --capacity.";
+  }
+  std::string text;
+  if (fatal.by_limit) {
+    text =
+        "The device had room, so a limit such as torch.cuda.set_per_process_memory_fraction "
+        "refused it. unfrag keeps to such a limit too. ";
+  }
+  const std::string memory =
+      absl::StrCat("the ", FormatSize(*fatal.capacity_bytes),
+                   fatal.by_limit ? " that the job had held" : " that the job could reach");
+  if (!outcome.grants_last_refusal) return absl::StrCat(text, "This GPU lacks ", memory, ".");
+  absl::StrAppend(&text, "Replayed in ", memory, ", unfrag ");
+  if (!*outcome.grants_last_refusal) return text + "runs out of memory too.";
+  absl::StrAppend(&text, "gets past this request. That says nothing of the rest of the job");
+  if (outcome.recording.made_under_unfrag) {
+    return text + ", and the file does not record its options, pools or graphs.";
+  }
+  return text +
+         (fatal.by_limit ? "." : ", or of a memory fraction, which the file does not record.");
+}
+
+std::string ListRecovered(const std::vector<Refusal>& refusals) {
+  std::vector<std::string> items;
+  for (const Refusal& refusal : absl::MakeSpan(refusals).subspan(0, kListedRefusals)) {
+    items.push_back(absl::StrCat(FormatSize(refusal.request.bytes), " at ",
+                                 Place(refusal.request.line, refusal.row)));
+  }
+  if (refusals.size() > items.size()) {
+    items.push_back(absl::StrCat("and ", FormatCount(refusals.size() - items.size()), " more"));
+  }
+  return absl::StrCat(
+      "Refusals that the job recovered from do not count: ", absl::StrJoin(items, ", "), ".");
+}
+
+}  // namespace
+
+std::string RecordedHolder(const Recording& recording) {
+  return recording.made_under_unfrag ? "The job" : "PyTorch";
+}
+
+std::vector<Figure> ListFigures(const Outcome& outcome) {
+  const Recording& recording = outcome.recording;
+  const RunResult& result = outcome.result;
+  const uint64_t live = recording.peak_live_bytes();
+  const uint64_t held = result.counts.peak_physical_bytes;
+  // What was held served peaks that the file does not show, so no percentages invite a comparison.
+  if (const auto& state = recording.state) {
+    return {{"Live", FormatSize(live)},
+            {RecordedHolder(recording) + " held", FormatSize(state->stats.physical_bytes)},
+            {"Free, beside live blocks", FormatSize(state->usage.stranded_bytes)},
+            {"Free, and idle", FormatSize(state->usage.idle_bytes)},
+            {"unfrag, for the live blocks alone", FormatSize(held)}};
+  }
+
+  const auto beside_live = [&](uint64_t bytes) {
+    if (!HeldIsComparable(outcome) || live == 0 || bytes < live) return FormatSize(bytes);
+    return absl::StrCat(FormatSize(bytes), " (", FormatExcess(bytes, live), ")");
+  };
+  std::vector<Figure> figures = {
+      {outcome.failed_row() != nullptr ? "Peak live, whole trace" : "Peak live", FormatSize(live)}};
+  if (recording.refusals.fatal) {
+    figures.push_back({"With the refused request", FormatSize(recording.trace.peak_live_bytes)});
+  }
+  figures.push_back(
+      {recording.short_history ? "unfrag, for this history alone" : "unfrag held at most",
+       beside_live(held)});
+  if (recording.torch) {
+    figures.push_back({RecordedHolder(recording) + " held, as recorded",
+                       beside_live(recording.torch->peak_held_bytes)});
+  }
+  figures.insert(figures.end(), {{"Remapped", FormatSize(result.stats.remapped_bytes)},
+                                 {"Stream waits", FormatCount(result.stats.stream_waits)},
+                                 {"Host waits", FormatCount(result.counts.host_waits)}});
+  return figures;
+}
+
+std::string DescribeVerdict(const Outcome& outcome) {
+  const Recording& recording = outcome.recording;
+  const uint64_t needed = recording.trace.peak_live_bytes;
+  if (recording.state) return FormatSize(needed) + " was live when this snapshot was taken.";
+  const std::string need =
+      recording.refusals.fatal
+          ? "With the request that it was refused, the job needs " + FormatSize(needed) + " live"
+          : "At its peak in this file, the job has " + FormatSize(needed) + " live";
+  if (outcome.ran_out_of_memory()) {
+    const std::string capacity = FormatSize(outcome.result.capacity_bytes);
+    return needed > outcome.result.capacity_bytes
+               ? absl::StrCat(need, ". That is more than ", capacity, ", however it is placed.")
+               : absl::StrCat(need, ". That alone would fit in ", capacity,
+                              ", yet the replay fails.");
+  }
+  if (!HeldIsComparable(outcome)) return need + ".";
+  const uint64_t held = outcome.result.counts.peak_physical_bytes;
+  std::string text = absl::StrCat(need, ", and unfrag holds ", FormatSize(held), " to serve it.");
+  if (recording.torch && !recording.made_under_unfrag) {
+    const uint64_t theirs = recording.torch->peak_held_bytes;
+    absl::StrAppend(&text, " PyTorch held ",
+                    FormatSize(std::max(theirs, held) - std::min(theirs, held)),
+                    theirs < held ? " less." : " more.");
+  }
+  return text;
+}
+
+std::string DescribeSetting(const Outcome& outcome) {
+  const Trace& trace = outcome.recording.trace;
+  return absl::StrFormat("%s allocations on %d stream%s; %s, capacity %s, lag %s",
+                         FormatCount(trace.blocks.size()), trace.streams.size(),
+                         trace.streams.size() == 1 ? "" : "s", outcome.gpu.name(),
+                         FormatSize(outcome.result.capacity_bytes),
+                         outcome.options.lag == Lag::kNone ? "none" : "step");
+}
+
+std::string DescribeFailure(const Outcome& outcome) {
+  if (outcome.completed()) return "";
+  std::string text = FailureTitle(outcome.result.failure->kind);
+  if (const Trace::Row* row = outcome.failed_row()) {
+    absl::StrAppend(&text, " at ", Place(row->line, outcome.result.rows_done));
+  }
+  return text;
+}
+
+std::vector<std::string> DescribeRefusals(const Outcome& outcome) {
+  const Recording& recording = outcome.recording;
+  std::vector<std::string> sentences;
+  if (const std::optional<Refusal>& fatal = recording.refusals.fatal) {
+    const Trace::Block& request = fatal->request;
+    sentences.push_back(
+        absl::StrFormat("The job ran out of memory asking for %s with %s live, at %s.",
+                        FormatSize(request.bytes), FormatSize(fatal->live_bytes),
+                        request.stack != 0 ? recording.trace.CallSite(request.stack)
+                                           : Place(request.line, fatal->row)));
+    sentences.push_back(DescribeRetrial(outcome, *fatal));
+  }
+  if (!recording.refusals.recovered.empty()) {
+    sentences.push_back(ListRecovered(recording.refusals.recovered));
+  }
+  return sentences;
+}
+
+std::string WhyOnlyAFloor(const Recording& recording) {
+  if (recording.refusals.fatal) return "the job never got past the request that it was refused";
+  if (recording.state || recording.short_history) return "the file may not hold the job's peak";
+  return "";
+}
+
+}  // namespace unfrag::tool
