@@ -159,6 +159,8 @@ def _ends(tensor):
 
 def hold(stream):
     """Keeps a real stream busy for a while. Simulated work stays pending until it is waited for."""
+    if not (SIMULATED or KERNELS_RUN):
+        simulate("lag=step")  # Until now, its work has ended at once.
     with torch.cuda.stream(stream):
         torch.cuda._sleep(200_000_000)
 
