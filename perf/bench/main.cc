@@ -4,6 +4,7 @@
 
 #include "perf/bench/adapter.h"
 #include "perf/bench/bench.h"
+#include "perf/bench/summary.h"
 
 namespace unfrag::tool {
 namespace {
@@ -14,6 +15,7 @@ struct BenchFlags {
   std::string adapter;
   int rounds = 21;
   bool alone = false;
+  bool own_format = false;  // Google Benchmark's, in place of the summary.
 };
 
 int RunBenchmarks(const BenchFlags& flags) {
@@ -31,7 +33,9 @@ int RunBenchmarks(const BenchFlags& flags) {
   AddScaleBenchmarks(bench);
   AddSlowDriverBenchmarks(bench);
   AddKvCacheBenchmarks(bench);
-  if (benchmark::RunSpecifiedBenchmarks() == 0) return 2;
+  SummaryReporter summary;
+  if (!flags.own_format) std::cout << "Timing on " << gpu->name() << "\n" << std::endl;
+  if (benchmark::RunSpecifiedBenchmarks(flags.own_format ? nullptr : &summary) == 0) return 2;
   const Simulator* simulator = gpu->simulator();
   if (simulator != nullptr && simulator->report(0) != nullptr) {
     Fail(absl::InternalError(simulator->report(0)));
@@ -42,7 +46,9 @@ int RunBenchmarks(const BenchFlags& flags) {
 int BenchMain(int argc, char** argv) {
   BenchFlags flags;
   CLI::App app("Times unfrag, beside PyTorch's allocator if that peer was built.", "unfrag_bench");
-  app.footer("Google Benchmark's flags work too, such as --benchmark_filter=speed/mixed.");
+  app.footer(
+      "Google Benchmark's flags work too: --benchmark_filter=speed/mixed picks cases, and\n"
+      "--benchmark_format=console or json gives every figure.");
   app.allow_extras();
   app.add_option("traces", flags.traces, "Traces or folders of them; by default the samples");
   app.add_option("--device", flags.device, "sim or a GPU's number; by default GPU 0, or else sim");
@@ -59,7 +65,11 @@ int BenchMain(int argc, char** argv) {
 
   std::vector<std::string> extras = app.remaining();
   std::vector<char*> arguments = {argv[0]};
-  for (std::string& extra : extras) arguments.push_back(extra.data());
+  for (std::string& extra : extras) {
+    arguments.push_back(extra.data());
+    flags.own_format |=
+        extra.starts_with("--benchmark_format") || extra.starts_with("--benchmark_list");
+  }
   auto count = static_cast<int>(arguments.size());
   benchmark::Initialize(&count, arguments.data());
   if (benchmark::ReportUnrecognizedArguments(count, arguments.data())) return 2;
