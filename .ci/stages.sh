@@ -5,7 +5,7 @@
 # goes in needs_NAME, which also runs ahead of time, while the main build keeps the cores busy.
 
 # Longest first, so that no core idles at the end.
-test_stages=(asan torch_newest torch_oldest tsan tests torch_as_on_a_gpu peers nvcc python bundle)
+test_stages=(asan torch_newest torch_oldest tsan tests torch_as_on_a_gpu peers libtorch nvcc python bundle)
 lint_stages=(clang_tidy clang_format python_lint shellcheck)
 
 make_scratch() {
@@ -132,6 +132,14 @@ stage_nvcc() {
   "$cuda/bin/nvcc" -std=c++17 -Werror=all-warnings -Iinclude \
     -I"$downloads/rmm/librmm/include/rapids" -c docs/examples/cuda/memory_resource.cu -o /dev/null
   checkout_files '*.ptx' | xargs -0 -n1 "$cuda/bin/ptxas" -arch=sm_90 -o /dev/null
+}
+
+needs_libtorch() { needs_nvcc && needs_torch_oldest; }
+stage_libtorch() {
+  local python
+  python=$(torch_python 2.11)
+  tests/libtorch/run build "${python%/bin/*}"/lib/python*/site-packages/torch \
+    "$downloads/nvcc/nvidia/cu13"
 }
 
 make_bundle() {

@@ -17,6 +17,7 @@ from pathlib import Path
 from unfrag.torch._build import compiler_flags
 
 BUILD = Path("build").resolve()
+ADAPTER = Path("lib/python/unfrag/torch/adapter").resolve()
 
 
 def sources_of(unit: Path) -> frozenset[Path]:
@@ -27,7 +28,7 @@ def sources_of(unit: Path) -> frozenset[Path]:
 
 def adapter_unit() -> Path:
     unit = BUILD / "torch_adapter.cc"
-    sources = sorted(Path("lib/python/unfrag/torch/adapter").resolve().glob("*.cc"))
+    sources = [*sorted(ADAPTER.glob("*.cc")), Path("lib/libtorch/install.cc").resolve()]
     unit.write_text("".join(f'#include "{source}"\n' for source in sources))
     return unit
 
@@ -46,7 +47,8 @@ def main() -> int:
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     flags = {Path(command["file"]): ["-p", str(BUILD)] for command in commands}
     # In version 14, these crash on the templates in PyTorch's headers.
-    flags[adapter_unit()] = ["--checks=-performance-unnecessary-*", "--", *compiler_flags()]
+    adapter_flags = [*compiler_flags(), f"-iquote{ADAPTER}"]
+    flags[adapter_unit()] = ["--checks=-performance-unnecessary-*", "--", *adapter_flags]
 
     unchecked = {Path(name).resolve() for name in sys.stdin.read().split("\0") if name}
     units = []

@@ -13,6 +13,7 @@ target_link_libraries(unfrag
           absl::str_format Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(c_abi)
+add_subdirectory(libtorch)
 if(UNFRAG_BUILD_SIMULATOR OR UNFRAG_BUILD_TOOL OR UNFRAG_BUILD_TESTS)
   add_subdirectory(sim)
 endif()

@@ -8,3 +8,5 @@ if(NOT TARGET absl::status)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/unfragTargets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/torch/unfragTorch.cmake)
+unfrag_add_torch_target(${CMAKE_CURRENT_LIST_DIR}/torch/adapter)
