@@ -187,6 +187,8 @@ def test_one_pool_is_entered_again_and_by_another_thread(new_pool):
 
 @each_kind
 def test_a_pool_serves_a_second_device(new_pool):
+    if new_pool is own_pool and hasattr(torch.cuda.memory, "_check_mem_pool_device"):
+        pytest.skip("this PyTorch refuses that itself")
     need_two_devices()
     pool, tensors = new_pool(), []
     for _ in range(2):
