@@ -73,9 +73,9 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
     const char* cure;
   };
   const std::array causes = {
-      Cause{usage.unclaimed_bytes - room,
-            budget_binds ? "raise the budget: the device has room."
-                         : "lower the headroom: the device has room."},
+      Cause{usage.unclaimed_bytes - room, budget_binds
+                                              ? "raise the budget: the device has room."
+                                              : "lower the headroom: the device has room."},
       Cause{usage.pinned_bytes,
             "destroy graphs and release pools that are no longer needed, or let graphs share a "
             "pool."},
