@@ -71,10 +71,14 @@ def test_an_undeclared_use_is_protected_from_other_streams_and_from_unmapping(th
 
 
 @pytest.mark.parametrize("priority", [0, -1, -3])
-def test_an_undeclared_use_is_protected_on_a_stream_that_unfrag_never_saw(priority):
+@pytest.mark.parametrize(("earlier", "later"), [(0, 1), (3, 5), (1, 32), (40, 1)])
+def test_an_undeclared_use_is_protected_on_a_stream_that_unfrag_never_saw(priority, earlier, later):
+    for _ in range(earlier):
+        torch.cuda.Stream(priority=priority)
+    empty(1)
     tensor, copy = mark(empty(SIZE), 1), empty(SIZE)
     torch.cuda.synchronize()
-    reader = torch.Stream("cuda", priority=priority)
+    reader = [torch.Stream("cuda", priority=priority) for _ in range(later)][-2:][0]
     with reader:
         torch.cuda._sleep(200_000_000)
         copy.copy_(tensor, non_blocking=True)
@@ -89,6 +93,21 @@ def test_a_program_on_one_stream_is_given_no_others():
     mark(empty(SIZE), 1)
     torch.cuda.empty_cache()
     assert counter("cuStreamCreate") == 0
+
+
+@simulator_only
+def test_only_the_streams_that_pytorch_has_handed_out_are_polled():
+    def calls_to_trim():
+        empty(SIZE)
+        before = counter("calls")
+        torch.cuda.empty_cache()
+        return counter("calls") - before
+
+    calls_to_trim()
+    alone = calls_to_trim()
+    first = torch.cuda.Stream()
+    assert calls_to_trim() < alone + 16
+    assert torch.cuda.Stream().stream_id == first.stream_id + 32, "the turn has changed"
 
 
 def test_streams_share_their_free_memory():

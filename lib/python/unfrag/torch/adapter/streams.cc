@@ -19,22 +19,14 @@ void Streams::Attach(CUDAStream stream) {
 bool Streams::NoticeNew(CUDAStream stream) {
   Attach(c10::cuda::getDefaultCUDAStream(device_));
   NoticeSideStreams();
-  // An external stream's id is its handle, which may be that of one of PyTorch's.
-  return FindAttached(stream) != nullptr || IsAttached(stream);
+  // PyTorch's own have a small odd id. An external stream's is its handle, which may be theirs.
+  if (stream.id() % 2 == 1 && static_cast<size_t>(stream.id()) < kIdLimit) Attach(stream);
+  return IsAttached(stream);
 }
 
 [[gnu::noinline]] void Streams::AttachSideStreams() {
-  // PyTorch hands each priority's streams out in turn, so a whole round leaves the turn as it was.
-  constexpr size_t kStreamsPerPriority = 32;
-  for (int priority = 0; priority < c10::cuda::max_compile_time_stream_priorities; ++priority) {
-    std::unordered_set<CUDAStream> round;
-    // Another thread may take a turn meanwhile.
-    for (size_t turn = 0; round.size() < kStreamsPerPriority && turn < kIdLimit; ++turn) {
-      round.insert(c10::cuda::getStreamFromPool(-priority, device_));
-    }
-    for (const CUDAStream& stream : round) Attach(stream);
-  }
-  side_streams_attached_.store(true, std::memory_order_release);
+  std::lock_guard lock(side_streams_mutex_);
+  side_streams_.Update([&](CUDAStream stream) { Attach(stream); });
 }
 
 bool Streams::IsAttached(cudaStream_t stream) const {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common.h"
+#include "side_streams.h"
 
 namespace unfrag::torch_adapter {
 
@@ -29,11 +30,10 @@ class Streams {
   unfrag_allocator* core() const { return core_.load(std::memory_order_relaxed); }
   // Attaches the stream if it is PyTorch's own, and says whether it is.
   bool Notice(CUDAStream stream) { return FindAttached(stream) != nullptr || NoticeNew(stream); }
-  // Call it before giving up memory. PyTorch makes all its side streams at once, when the first is
-  // asked for, and does not tell which it hands out. From then on any of them may use any block.
+  // Call it before giving up memory: any stream that PyTorch has handed out may have used it.
   void NoticeSideStreams() {
-    if (side_streams_attached_.load(std::memory_order_acquire)) return;
-    if (first_side_stream_.stream() != nullptr) AttachSideStreams();
+    if (side_streams_.Changed()) [[unlikely]]
+      AttachSideStreams();
   }
   bool IsAttached(cudaStream_t stream) const;
 
@@ -50,18 +50,15 @@ class Streams {
 
  private:
   static constexpr size_t kIdLimit = 2048;  // Above the ids of PyTorch's own streams.
-  static constexpr c10::StreamId kFirstSideStreamId = 3;
 
   bool NoticeNew(CUDAStream stream);
   void AttachSideStreams();
   void Attach(CUDAStream stream);
 
   const DeviceIndex device_;
-  // Its handle is null until PyTorch has made the side streams.
-  const CUDAStream first_side_stream_ =
-      CUDAStream::unpack3(kFirstSideStreamId, device_, c10::kCUDA);
   std::atomic<unfrag_allocator*> core_ = nullptr;
-  std::atomic<bool> side_streams_attached_ = false;
+  std::mutex side_streams_mutex_;
+  SideStreams side_streams_{device_};
   std::array<std::atomic<bool>, kIdLimit> noticed_{};
   std::array<cudaStream_t, kIdLimit> handles_{};
 
