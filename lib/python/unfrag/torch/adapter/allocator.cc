@@ -87,19 +87,24 @@ void Allocator::enable(bool value) {
   TORCH_CHECK(value, "unfrag cannot be switched off while running. Start with UNFRAG=off instead.");
 }
 
+// Asking for the current device is a call into the CUDA runtime, which one device makes needless.
+CUDAStream Allocator::CurrentStream() const {
+  return c10::cuda::getCurrentCUDAStream(heap_.devices().size() == 1 ? 0 : -1);
+}
+
 [[gnu::flatten]] c10::DataPtr Allocator::allocate(size_t bytes) {
-  const CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+  const CUDAStream stream = CurrentStream();
   void* address = bytes == 0 ? nullptr : heap_.Allocate(bytes, stream);
   return {address, address, &Delete, stream.device()};
 }
 
 void* Allocator::raw_alloc(size_t bytes) {
-  return bytes == 0 ? nullptr : heap_.Allocate(bytes, c10::cuda::getCurrentCUDAStream());
+  return bytes == 0 ? nullptr : heap_.Allocate(bytes, CurrentStream());
 }
 
 void* Allocator::raw_alloc_with_stream(size_t bytes, cudaStream_t stream) {
   if (bytes == 0) return nullptr;
-  const CUDAStream current = c10::cuda::getCurrentCUDAStream();
+  const CUDAStream current = CurrentStream();
   if (stream == current.stream()) return heap_.Allocate(bytes, current);
   return heap_.Allocate(bytes, c10::cuda::getStreamFromExternal(stream, current.device_index()));
 }

@@ -109,6 +109,7 @@ class Allocator final : public caching::CUDAAllocator {
  private:
   explicit Allocator(CUDAAllocator& stock) : stock_(stock), heap_(stock), mem_pools_(heap_) {}
 
+  CUDAStream CurrentStream() const;
   static void Delete(void* address);
   void ForwardStockSegments();
 

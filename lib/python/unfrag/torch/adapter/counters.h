@@ -14,12 +14,15 @@ class Counters {
   void Add(size_t bytes) {
     const size_t kind = SizeClass(bytes);
     const Tally block = TallyOf(bytes);
+    int64_t room = 0;  // Negative if any figure is over its peak.
 #pragma GCC unroll 3
     for (size_t unit = 0; unit < kUnits; ++unit) {
       added_[kind][unit] += block[unit];
-      peak_[kind][unit] = std::max(peak_[kind][unit], live_[kind][unit] += block[unit]);
-      peak_[kAll][unit] = std::max(peak_[kAll][unit], Of(live_, kAll, unit));
+      live_[kind][unit] += block[unit];
+      room |= (peak_[kind][unit] - live_[kind][unit]) | (peak_[kAll][unit] - Of(live_, kAll, unit));
     }
+    if (room < 0) [[unlikely]]
+      RaisePeaks();
   }
 
   void Subtract(size_t bytes) {
@@ -38,8 +41,8 @@ class Counters {
   }
 
   void ResetPeaks() {
-    peak_ = live_;
-    for (size_t unit = 0; unit < kUnits; ++unit) peak_[kAll][unit] = Of(live_, kAll, unit);
+    peak_ = {};
+    RaisePeaks();
   }
 
   void ResetTotals() {
@@ -57,6 +60,14 @@ class Counters {
   }
   static int64_t Of(const Tallies& tallies, size_t kind, size_t unit) {
     return kind == kAll ? tallies[kSmall][unit] + tallies[kLarge][unit] : tallies[kind][unit];
+  }
+
+  [[gnu::noinline]] void RaisePeaks() {
+    for (const size_t kind : {kAll, kSmall, kLarge}) {
+      for (size_t unit = 0; unit < kUnits; ++unit) {
+        peak_[kind][unit] = std::max(peak_[kind][unit], Of(live_, kind, unit));
+      }
+    }
   }
 
   StatArray StatsOf(size_t unit) const {
