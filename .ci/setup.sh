@@ -78,6 +78,7 @@ need_cuda_headers() {
 
 set_up() {
   need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache git:git python3:python3 \
+    pkg-config:pkg-config \
     libabsl-dev libcli11-dev nlohmann-json3-dev zlib1g-dev libgmock-dev libbenchmark-dev
   need_cuda_headers
   # These reach every build below, the wheel's and the sample projects' too. With the base folder,

@@ -7,5 +7,6 @@
 #include "unfrag/growable_buffer.h"  // IWYU pragma: export
 #include "unfrag/sharing.h"          // IWYU pragma: export
 #include "unfrag/sleep.h"            // IWYU pragma: export
+#include "unfrag/version.h"          // IWYU pragma: export
 
 #endif  // UNFRAG_UNFRAG_H_

@@ -65,6 +65,7 @@ absl::Status WithPin(unfrag_pin reason, Change change) {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 unfrag_status unfrag_parse_size(const char* text, uint64_t* bytes) {
@@ -185,4 +186,5 @@ unfrag_status unfrag_enable_peer_access(unfrag_allocator* allocator, int peer_de
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace unfrag::c_abi

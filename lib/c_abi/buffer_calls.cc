@@ -15,6 +15,7 @@ struct unfrag_imported {
 };
 
 namespace unfrag::c_abi {
+#pragma GCC visibility push(default)
 extern "C" {
 
 unfrag_status unfrag_buffer_create(unfrag_allocator* allocator, size_t max_bytes, const char* tag,
@@ -86,4 +87,5 @@ size_t unfrag_imported_size(const unfrag_imported* imported) {
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace unfrag::c_abi

@@ -86,6 +86,7 @@ absl::StatusOr<unfrag_allocator*> GetShared(int device) {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 unfrag_status unfrag_shared_configure(const char* options) {
@@ -102,4 +103,5 @@ unfrag_allocator* unfrag_shared_find(int device) {
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace unfrag::c_abi

@@ -138,6 +138,7 @@ absl::StatusOr<char*> JsonForCaller(const absl::StatusOr<Value>& value) {
 
 }  // namespace
 
+#pragma GCC visibility push(default)
 extern "C" {
 
 void unfrag_free_text(char* text) { std::free(text); }
@@ -265,4 +266,5 @@ unfrag_status unfrag_visit_history(const unfrag_allocator* allocator, uint64_t f
 }
 
 }  // extern "C"
+#pragma GCC visibility pop
 }  // namespace unfrag::c_abi

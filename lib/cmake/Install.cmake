@@ -2,16 +2,20 @@
 # Python wheel too; "development" adds the C++ library and the CMake package.
 
 include(CMakePackageConfigHelpers)
+include(lib/cmake/Abseil.cmake)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/unfrag)
 
 set(runtime_targets)
-foreach(name IN ITEMS c sim tool)
+foreach(name IN ITEMS c sim sim_runtime sim_libcuda sim_nvml tool)
   if(TARGET unfrag_${name})
     list(APPEND runtime_targets unfrag_${name})
+    # To change a search path when installing, CMake would pad it with empty entries, and those
+    # mean the current folder. So the build has the same one, and the libraries lie side by side.
     set_target_properties(unfrag_${name} PROPERTIES EXPORT_NAME ${name}
-                          INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}")
+                          INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}" BUILD_WITH_INSTALL_RPATH ON
+                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
     if(SKBUILD)
       # The old kind of search path also applies to the libraries that Abseil's libraries need.
       target_link_options(unfrag_${name} PRIVATE LINKER:--disable-new-dtags)
@@ -28,7 +32,7 @@ add_dependencies(unfrag_products unfrag ${runtime_targets})
 install(TARGETS ${runtime_targets} EXPORT unfragTargets
         RUNTIME COMPONENT runtime LIBRARY COMPONENT runtime
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES include/unfrag/c_api.h include/unfrag/sim.h
+install(FILES include/unfrag/c_api.h include/unfrag/sim.h include/unfrag/version.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/unfrag COMPONENT runtime)
 if(SKBUILD)
   install(FILES lib/python/unfrag.pth DESTINATION ${SKBUILD_PLATLIB_DIR} COMPONENT runtime)
@@ -48,8 +52,29 @@ install(TARGETS unfrag EXPORT unfragTargets ARCHIVE COMPONENT development
 install(DIRECTORY include/unfrag TYPE INCLUDE COMPONENT development)
 install(EXPORT unfragTargets NAMESPACE unfrag:: DESTINATION ${package_dir} COMPONENT development)
 write_basic_package_version_file(unfragConfigVersion.cmake COMPATIBILITY SameMajorVersion)
-install(FILES lib/cmake/unfragConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/unfragConfigVersion.cmake
+unfrag_describe_abseil(abseil)
+configure_file(lib/cmake/unfragConfig.cmake unfragConfig.cmake @ONLY)
+install(FILES lib/cmake/Abseil.cmake ${CMAKE_CURRENT_BINARY_DIR}/unfragConfig.cmake
+              ${CMAKE_CURRENT_BINARY_DIR}/unfragConfigVersion.cmake
         DESTINATION ${package_dir} COMPONENT development)
+
+function(unfrag_install_pkg_config pc_name pc_requires pc_libraries)
+  file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(lib/cmake/unfrag.pc.in ${pc_name}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${pc_name}.pc
+          DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT development)
+endfunction()
+
+get_target_property(modules unfrag LINK_LIBRARIES)
+list(FILTER modules INCLUDE REGEX "^absl::")
+list(TRANSFORM modules REPLACE "::" "_")
+if(abseil MATCHES "^[0-9]+")
+  list(TRANSFORM modules APPEND " = ${CMAKE_MATCH_0}")
+endif()
+list(JOIN modules ", " modules)
+unfrag_install_pkg_config(unfrag "${modules}"
+                          "-Wl,--exclude-libs=libunfrag.a -lstdc++ -lm -ldl -pthread")
+unfrag_install_pkg_config(unfrag_c "" "")
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

@@ -8,6 +8,8 @@ endfunction()
 
 if(EXISTS ${UNFRAG_CUDA_INCLUDE_DIR}/cccl)
   unfrag_add_adapters_test(cuda_adapters_test ${UNFRAG_CUDA_INCLUDE_DIR}/cccl)
+  target_sources(cuda_adapters_test PRIVATE per_thread_test.cc)
+  set_source_files_properties(per_thread_test.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_compile_definitions(cuda_adapters_test PRIVATE
                              LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
 endif()

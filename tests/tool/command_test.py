@@ -5,6 +5,7 @@ import gzip
 import os
 import pty
 import re
+import resource
 import subprocess
 import sys
 import unittest
@@ -168,6 +169,19 @@ class CommandLineTest(ToolTest):
             with self.subTest(cause):
                 self.assert_refused(cause, *arguments)
         self.assertEqual(trace.read_text(), CHECKERBOARD)
+
+    def test_a_python_program_is_pointed_to_the_launcher(self):
+        for arguments in ["train.py", "--epochs", "3"], ["-m", "torch.distributed.run"]:
+            done = subprocess.run([TOOL, *arguments], capture_output=True, text=True)
+            self.assertEqual(done.returncode, 2)
+            self.assertIn("python -m unfrag train.py", done.stderr)
+
+    def test_running_out_of_host_memory_is_named(self):
+        def limit():
+            resource.setrlimit(resource.RLIMIT_AS, (128 * MIB, 128 * MIB))
+
+        done = self.unfrag("replay", "workload:pipeline:1:8000", status=2, preexec_fn=limit)
+        self.assertIn("ran out of host memory", done.stderr)
 
     def test_every_command_has_examples(self):
         for command in "demo", "replay", "fit", "report", "stress":

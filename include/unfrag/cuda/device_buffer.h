@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "unfrag/allocator.h"
+#include "unfrag/cuda/default_stream.h"
 
 namespace unfrag {
 
@@ -19,6 +20,7 @@ class DeviceBuffer {
   static_assert(std::is_trivially_copyable_v<T>, "no constructor or destructor runs on the device");
 
  public:
+  template <bool kPerThread = internal::kPerThreadByDefault>
   static absl::StatusOr<DeviceBuffer> Create(Allocator& allocator, size_t count,
                                              Stream stream = nullptr,
                                              const AllocateOptions& options = {}) {
@@ -27,7 +29,8 @@ class DeviceBuffer {
     }
     AllocateOptions aligned = options;
     if (aligned.alignment < alignof(T)) aligned.alignment = alignof(T);
-    const absl::StatusOr<void*> block = allocator.Allocate(count * sizeof(T), stream, aligned);
+    const absl::StatusOr<void*> block =
+        allocator.Allocate(count * sizeof(T), internal::ResolveNull(stream, kPerThread), aligned);
     if (!block.ok()) return block.status();
     DeviceBuffer buffer;
     buffer.allocator_ = &allocator;
@@ -51,8 +54,10 @@ class DeviceBuffer {
   size_t size_bytes() const { return size_ * sizeof(T); }
 
   // Declares that `stream` uses the buffer too, until it is freed.
+  template <bool kPerThread = internal::kPerThreadByDefault>
   absl::Status RecordUse(Stream stream) const {
-    return data_ != nullptr ? allocator_->RecordUse(data_, stream) : absl::OkStatus();
+    if (data_ == nullptr) return absl::OkStatus();
+    return allocator_->RecordUse(data_, internal::ResolveNull(stream, kPerThread));
   }
 
   // Leaves the buffer empty. The caller frees the block.

@@ -8,6 +8,7 @@
 #include <cuda/memory_resource>
 
 #include "unfrag/allocator.h"
+#include "unfrag/cuda/default_stream.h"
 #include "unfrag/cuda/exceptions.h"
 
 #if CCCL_VERSION < 3001000 && !defined(LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE)
@@ -23,17 +24,18 @@ class MemoryResource {
  public:
   static constexpr size_t kDefaultAlignment = 256;
 
+  template <bool kPerThread = internal::kPerThreadByDefault>
   explicit MemoryResource(Allocator& allocator, PoolId pool = PoolId::kDefault) noexcept
-      : allocator_(&allocator), pool_(pool) {}
+      : allocator_(&allocator), pool_(pool), per_thread_(kPerThread) {}
 
   // The form of CCCL 3.1 and later, and of RMM.
 
   void* allocate(::cuda::stream_ref stream, size_t bytes, size_t alignment = kDefaultAlignment) {
-    return internal::BlockOrThrow(allocator_->Allocate(bytes, stream.get(), {alignment, pool_}));
+    return internal::BlockOrThrow(allocator_->Allocate(bytes, Resolve(stream), {alignment, pool_}));
   }
   void deallocate(::cuda::stream_ref stream, void* block, size_t /*bytes*/,
                   size_t /*alignment*/ = kDefaultAlignment) noexcept {
-    allocator_->Free(block, stream.get()).IgnoreError();
+    allocator_->Free(block, Resolve(stream)).IgnoreError();
   }
   void* allocate_sync(size_t bytes, size_t alignment = kDefaultAlignment) {
     return internal::BlockOrThrow(allocator_->AllocateSync(bytes, {alignment, pool_}));
@@ -68,8 +70,13 @@ class MemoryResource {
   friend void get_property(const MemoryResource&, ::cuda::mr::device_accessible) noexcept {}
 
  private:
+  Stream Resolve(::cuda::stream_ref stream) const noexcept {
+    return internal::ResolveNull(stream.get(), per_thread_);
+  }
+
   Allocator* allocator_;
   PoolId pool_;
+  bool per_thread_;
 };
 
 }  // namespace unfrag

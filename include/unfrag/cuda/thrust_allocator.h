@@ -9,6 +9,7 @@
 #include <new>
 
 #include "unfrag/allocator.h"
+#include "unfrag/cuda/default_stream.h"
 #include "unfrag/cuda/exceptions.h"
 
 namespace unfrag {
@@ -34,11 +35,12 @@ class ThrustAllocator {
     using other = ThrustAllocator<U>;
   };
 
+  template <bool kPerThread = internal::kPerThreadByDefault>
   explicit ThrustAllocator(Allocator& allocator, Stream stream = nullptr) noexcept
-      : allocator_(&allocator), stream_(stream) {}
+      : allocator_(&allocator), stream_(internal::ResolveNull(stream, kPerThread)) {}
   template <typename U>
   ThrustAllocator(const ThrustAllocator<U>& other) noexcept  // NOLINT: rebinding is implicit.
-      : ThrustAllocator(other.allocator(), other.stream()) {}
+      : allocator_(&other.allocator()), stream_(other.stream()) {}
 
   pointer allocate(size_t count) {
     if (count > std::numeric_limits<size_t>::max() / sizeof(T)) throw std::bad_array_new_length();

@@ -3,7 +3,9 @@
 #include <CLI/CLI.hpp>
 #include <cstdlib>
 #include <iostream>
+#include <new>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lib/tool/cli/commands.h"
 #include "perf/workloads/workloads.h"
@@ -13,6 +15,9 @@ namespace {
 
 enum ExitStatus { kCompleted = 0, kFailed = 1, kBadInput = 2 };
 
+constexpr const char* kHowToLaunch =
+    "To run a Python program with unfrag as its allocator: python -m unfrag train.py";
+
 class CommandLine {
  public:
   CommandLine() : app_("Runs allocation traces through unfrag, a defragmenting CUDA allocator.") {
@@ -21,7 +26,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     app_.get_formatter()->column_width(26);
-    app_.footer(
+    app_.footer(absl::StrCat(
         "Examples:\n"
         "  unfrag demo\n"
         "  unfrag doctor\n"
@@ -30,7 +35,8 @@ class CommandLine {
         "  unfrag report snapshot.pickle -o report.html\n"
         "  unfrag stress --workload serving --seed 7\n\n"
         "It uses a GPU if there is one and otherwise a simulator, and says which.\n"
-        "Exit status: 0 completed, 1 out of memory or verification failed, 2 bad input.");
+        "Exit status: 0 completed, 1 out of memory or verification failed, 2 bad input.\n",
+        kHowToLaunch));
 
     Add("demo", DemoCommand, "Show what remapping does, in one screen", "  unfrag demo");
 
@@ -83,7 +89,9 @@ class CommandLine {
       app_.exit(help);
       return kCompleted;
     } catch (const CLI::ParseError& error) {
-      return Refuse(std::string(error.what()) + "\nRun with --help to see the usage.");
+      std::string advice = "\nRun with --help to see the usage.";
+      if (app_.get_subcommands().empty()) advice += absl::StrCat("\n", kHowToLaunch);
+      return Refuse(error.what() + advice);
     }
     if (command_ == nullptr) {
       std::cerr << app_.help();
@@ -152,7 +160,11 @@ int main(int argc, char** argv) try {
   // Left set from recording, it would make the replay overwrite the very trace that it reads.
   unsetenv("UNFRAG_TRACE");
   return unfrag::tool::CommandLine().Run(argc, argv);
-} catch (const std::exception& error) {  // The host's memory ran out.
+} catch (const std::bad_alloc&) {
+  std::cerr << "unfrag: this machine ran out of host memory, not GPU memory. Use a machine with "
+               "more, raise the limit of the shell or container, or give a shorter trace\n";
+  return unfrag::tool::kBadInput;
+} catch (const std::exception& error) {
   std::cerr << "unfrag: " << error.what() << "\n";
   return unfrag::tool::kBadInput;
 }

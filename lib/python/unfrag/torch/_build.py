@@ -71,6 +71,7 @@ def _check_torch() -> None:
 
 def _fingerprint() -> str:
     digest = hashlib.sha256(f"{torch.version.git_version} {platform.machine()}".encode())
+    digest.update(_native.library_path().name.encode())  # The adapter asks for it by name.
     c_api = _native.include_dir() / "unfrag" / "c_api.h"
     for path in (Path(__file__), c_api, *sorted(_SOURCES.iterdir())):
         digest.update(path.read_bytes())
