@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS
      base/*.cc driver/*.cc space/*.cc policy/*.cc chunks/*.cc streams/*.cc compaction/*.cc
-     telemetry/*.cc allocator/*.cc buffers/*.cc c_abi/*.cc)
+     telemetry/*.cc heap/*.cc allocator/*.cc buffers/*.cc c_abi/*.cc)
 add_library(unfrag STATIC ${sources})
 add_library(unfrag::unfrag ALIAS unfrag)
 unfrag_configure_target(unfrag)

@@ -16,8 +16,7 @@
 namespace unfrag {
 
 namespace internal {
-struct Engine;
-struct Access;
+class Core;
 }  // namespace internal
 
 struct AllocateOptions {
@@ -133,14 +132,14 @@ class Allocator {
   std::vector<Event> History(uint64_t from_sequence = 0) const;
   // Notes in the history and the trace that the program has just waited for the device.
   void MarkStep();
-  // Recounts all the books from scratch. Slow; for tests and bug reports.
+  // Recounts everything from scratch. Slow; for tests and bug reports.
   absl::Status Audit();
 
  private:
-  friend struct internal::Access;
-  explicit Allocator(std::shared_ptr<internal::Engine> engine);
+  friend class internal::Core;
+  explicit Allocator(std::shared_ptr<internal::Core> core);
 
-  std::shared_ptr<internal::Engine> engine_;
+  std::shared_ptr<internal::Core> core_;
 };
 
 }  // namespace unfrag

@@ -38,7 +38,7 @@ class GrowableBuffer {
  private:
   GrowableBuffer() = default;
 
-  std::weak_ptr<internal::Engine> engine_;
+  std::weak_ptr<internal::Core> core_;
   PoolId pool_ = PoolId::kDefault;
   void* data_ = nullptr;
   size_t size_ = 0;

@@ -1,206 +1,173 @@
 #include "lib/allocator/miss.h"
 
-#include <algorithm>
+#include <functional>
 
-#include "lib/allocator/assembly.h"
-#include "lib/allocator/borrowing.h"
-#include "lib/allocator/census.h"
-#include "lib/allocator/recall.h"
-#include "lib/allocator/release.h"
-#include "lib/allocator/upkeep.h"
+#include "absl/algorithm/container.h"
+#include "lib/allocator/usage.h"
 #include "lib/base/status.h"
 
 namespace unfrag::internal {
-namespace {
 
-// One request's way down the list of steps. Each step says whether it served the request.
-class Miss {
- public:
-  Miss(Engine& engine, Request request)
-      : engine_(engine),
-        request_(std::move(request)),
-        assembly_(engine, request_, outlook_),
-        borrower_(engine, request_, outlook_) {}
-
-  absl::StatusOr<Served> Serve() {
-    engine_.slow.AssumeHeld();
-    UNFRAG_ASSIGN(outlook_, CatchUp(engine_, request_.stream, Settling::kByRule));
-    UNFRAG_ASSIGN(bool served, TrySteps());
-    // At the very limit, the other arena may still have a gap, or chunks that are small enough.
-    if (!served && request_.anywhere() && request_.pool->purpose == Pool::Purpose::kGeneral) {
-      request_.arena = other_arena();
-      UNFRAG_ASSIGN(served, TrySteps());
-    }
-    if (borrower_.waited() && full()) engine_.crowded = true;
-    const bool waited = borrower_.enabled() ? borrower_.waited() : waited_on_host_;
-    if (served) return Served{assembly_.block(), request_.arena, waited};
-    if (!assembly_.address_error().ok()) return assembly_.address_error();
-    return OutOfMemory(engine_, request_.bytes, request_.stream, assembly_.driver_refusal());
+Miss::Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request request, MissView view)
+    : parts_(parts),
+      backing_(backing),
+      chunks_(chunks),
+      request_(std::move(request)),
+      view_(std::move(view)),
+      remapper_(parts, chunks, request_, progress_),
+      waiter_(parts, chunks.table(), request_, progress_) {
+  view_.size = request_.size;
+  view_.alignment = request_.alignment;
+  view_.pinned = request_.pool.pinned();
+  view_.remap = parts.options.remap;
+  view_.streams_may_wait = parts.options.stream_waits && parts.options.reuse != Reuse::kSameStream;
+  if (request_.anywhere() && request_.pool.purpose == PoolRules::Purpose::kGeneral) {
+    untried_arenas_ = parts.heap.ArenasOf(request_.pool.id);
+    std::erase(untried_arenas_, request_.arena);
   }
-
- private:
-  absl::StatusOr<bool> TrySteps() {
-    for (const auto step :
-         {&Miss::TakeFreeRange, &Miss::TakeStock, &Miss::WaitIfCrowded, &Miss::GrowOrRemap,
-          &Miss::WaitOnStreams, &Miss::GrowToTheLimit, &Miss::WaitOnHost, &Miss::LeaveRoutine}) {
-      UNFRAG_ASSIGN(const bool served, (this->*step)());
-      if (served || std::exchange(hopeless_, false)) return served;
-    }
-    return false;
-  }
-
-  // Catching up may have freed something that fits.
-  absl::StatusOr<bool> TakeFreeRange() {
-    borrower_.MergeSettled();
-    if (request_.at) {
-      UNFRAG_TRY(borrower_.Borrow({.ranges = {Range::At(*request_.at, request_.size)}}));
-    }
-    return assembly_.TakeFreeRange();
-  }
-
-  // Serves nothing. It finds out how much could be held, and drops a routine that risks too much.
-  absl::StatusOr<bool> TakeStock() {
-    engine_.slow.AssumeHeld();
-    UNFRAG_TRY(assembly_.MeasureCapacity());
-    LeaveRoutineIfRisky(engine_, request_, assembly_.capacity());
-    return false;
-  }
-
-  // Once streams have to wait anyway, a wait for a range that fits beats a remap: remaps leave
-  // part-used chunks behind, and at the limit those are what makes a job fail.
-  absl::StatusOr<bool> WaitIfCrowded() {
-    engine_.slow.AssumeHeld();
-    return engine_.crowded && full() ? WaitForFreeRange() : false;
-  }
-
-  absl::StatusOr<bool> GrowOrRemap() {
-    engine_.slow.AssumeHeld();
-    if (!request_.prefer_growth)
-      decision_ = Decide(engine_, request_.bytes, borrower_.BlockedBytes());
-    UNFRAG_ASSIGN(const bool served, AssembleAsPreferred());
-    hopeless_ = !served && CannotFit();
-    return served;
-  }
-
-  // Takes over other streams' freed memory: a range that fits, or else more and more of the rest.
-  absl::StatusOr<bool> WaitOnStreams() {
-    UNFRAG_ASSIGN(const bool found, WaitForFreeRange());
-    if (found) return true;
-    while (true) {
-      UNFRAG_ASSIGN(const bool borrowed, borrower_.BorrowOldest());
-      if (!borrowed || assembly_.TakeFreeRange()) return borrowed;
-      UNFRAG_ASSIGN(const bool served, AssembleAsPreferred());
-      if (served) return true;
-    }
-  }
-
-  // Overrules the policy, and if need be trades free chunks of other kinds for new ones.
-  absl::StatusOr<bool> GrowToTheLimit() {
-    engine_.slow.AssumeHeld();
-    const Bytes remap_above(decision_.remap_above_bytes);
-    UNFRAG_ASSIGN(const bool served, assembly_.Assemble(remap_above, Bytes(kUnlimited)));
-    if (served || outlook_.capturing || !engine_.options.remap) return served;
-    if (WaitingBeatsTrading()) return false;
-    const Bytes held = engine_.chunks.physical();
-    UNFRAG_TRY(ReleaseChunks(engine_, assembly_.MostToKeep(), request_.arena->kind()));
-    if (engine_.chunks.physical() == held) return false;
-    return assembly_.Assemble(remap_above, Bytes(kUnlimited));
-  }
-
-  absl::StatusOr<bool> WaitOnHost() {
-    engine_.slow.AssumeHeld();
-    if (outlook_.capturing) return false;
-    UNFRAG_ASSIGN(outlook_, WaitAndCatchUp(engine_, request_.stream));
-    waited_on_host_ = true;
-    UNFRAG_TRY(assembly_.MeasureCapacity());
-    if (assembly_.TakeFreeRange()) return true;
-    return GrowToTheLimit();
-  }
-
-  // The mappings that a routine keeps may be in the way.
-  absl::StatusOr<bool> LeaveRoutine() {
-    {
-      const Guard hot(engine_.hot);
-      if (!request_.arena->routine().GiveUp()) return false;
-    }
-    return GrowToTheLimit();
-  }
-
-  absl::StatusOr<bool> WaitForFreeRange() {
-    UNFRAG_ASSIGN(const bool borrowed, borrower_.BorrowOldestFit());
-    return borrowed && assembly_.TakeFreeRange();
-  }
-
-  absl::StatusOr<bool> AssembleAsPreferred() {
-    return assembly_.Assemble(
-        Bytes(decision_.remap_above_bytes),
-        Bytes(std::max(decision_.remap_above_bytes, decision_.wait_above_bytes)));
-  }
-
-  // Where the host waits in every lap anyway, it may as well do so before a trade takes chunks from
-  // under the other arena's routine.
-  bool WaitingBeatsTrading() const {
-    if (borrower_.enabled() || waited_on_host_) return false;
-    const Guard hot(engine_.hot);
-    return other_arena()->routine().waits();
-  }
-
-  // Whether no amount of waiting could help. Hosts probe with such requests, so they must be cheap.
-  bool CannotFit() {
-    engine_.slow.AssumeHeld();
-    const Arena& arena = *request_.arena;
-    Bytes within_reach = assembly_.room() + TakeCensus(engine_).free();
-    const Guard hot(engine_.hot);
-    const Bytes unused = arena.backed_bytes() - arena.live_bytes();
-    // Part-used chunks can help at both ends of the block.
-    within_reach += request_.pool->pinned() ? unused : std::min(unused, arena.chunk_size() * 2);
-    return request_.size > within_reach;
-  }
-
-  Arena* other_arena() const {
-    Pool& pool = *request_.pool;
-    return request_.arena == &pool.small ? &pool.large : &pool.small;
-  }
-
-  bool full() const {
-    return assembly_.room() < request_.size.RoundUp(request_.arena->chunk_size());
-  }
-
-  Engine& engine_;
-  Request request_;
-  Outlook outlook_;
-  Policy::Decision decision_;
-  Assembly assembly_;
-  Borrower borrower_;
-  bool waited_on_host_ = false;
-  bool hopeless_ = false;
-};
-
-}  // namespace
-
-absl::StatusOr<Served> ServeMiss(Engine& engine, const Request& request) {
-  {
-    const Guard hot(engine.hot);
-    ++engine.books.counters.misses;
-  }
-  return Miss(engine, request).Serve();
+  LookAtArena();
 }
 
-absl::Status OutOfMemory(Engine& engine, uint64_t bytes, StreamId stream,
-                         const absl::Status& detail) {
-  {
-    const Guard hot(engine.hot);
-    ++engine.books.counters.failures;
-    engine.books.Note(Event::Kind::kOutOfMemory, Range::At(Address(), Bytes(bytes)), stream);
+absl::StatusOr<bool> Miss::Do(action::Poll) {
+  UNFRAG_ASSIGN(progress_, backing_.Poll(request_.stream));
+  return true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::Reuse) {
+  for (const ArenaRef arena : waiter_.Sources()) parts_.heap.MergeSettled(arena);
+  if (const Address* at = std::get_if<Address>(&request_.target))
+    UNFRAG_TRY(waiter_.WaitFor({.ranges = {Range::At(*at, request_.size)}}));
+  return TakeFreeRange();
+}
+
+absl::StatusOr<bool> Miss::Do(action::MeasureCapacity) {
+  UNFRAG_ASSIGN(const Bytes capacity, backing_.MeasureCapacity());
+  remapper_.SetCapacity(capacity);
+  return true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::Decide) {
+  if (request_.prefer_growth) return false;
+  Bytes blocked;
+  for (const Vacancy& span : parts_.heap.Copy(request_.arena, {.pending = Bytes()})) {
+    if (!span.pending.owner_ready) blocked += span.range.size();
   }
-  UNFRAG_ASSIGN(const Situation situation, DescribeSituation(engine));
-  {
-    const Guard hot(engine.hot);
-    engine.books.journal.AddCapacity(situation.usage.capacity_bytes);
+  view_.marks = backing_.Decide(request_.bytes, blocked);
+  parts_.heap.MaintainEagerly(view_.marks.maintain_eagerly);
+  return true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::Map map) {
+  UNFRAG_ASSIGN(const bool mapped, remapper_.Map(map.remap_above, map.limit));
+  return Serve(mapped, remapper_.block());
+}
+
+absl::StatusOr<bool> Miss::Do(action::WaitForRange) {
+  UNFRAG_ASSIGN(const bool waited, waiter_.WaitForRange());
+  return waited && TakeFreeRange();
+}
+
+absl::StatusOr<bool> Miss::Do(action::WaitForOldest) {
+  UNFRAG_ASSIGN(const bool waited, waiter_.WaitForOldest());
+  if (waited) TakeFreeRange();
+  return waited;
+}
+
+absl::StatusOr<bool> Miss::Do(action::Release release) {
+  if (progress_.capturing) return false;
+  const Bytes held = chunks_.physical();
+  UNFRAG_TRY(Reclaimer(parts_, chunks_).ReleaseChunks(release.keep, request_.arena.kind));
+  return chunks_.physical() != held;
+}
+
+absl::StatusOr<bool> Miss::Do(action::WaitOnHost) {
+  if (progress_.capturing) return false;
+  UNFRAG_ASSIGN(progress_, backing_.WaitAndPoll(request_.stream));
+  return view_.waited_on_host = true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::DropCache) {
+  return parts_.heap.WithCache(request_.arena, std::mem_fn(&PlacementCache::Drop));
+}
+
+absl::StatusOr<bool> Miss::Do(action::NextArena) {
+  if (untried_arenas_.empty()) return false;
+  request_.arena = untried_arenas_.back();
+  untried_arenas_.pop_back();
+  LookAtArena();
+  return true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::FindPlace find) {
+  place_ = find.address;
+  std::optional<BackingRanges> memory =
+      FindBacking(Range::At(place_, request_.size), request_.arena.chunk_size(), chunks_.table());
+  if (!memory) return false;
+  place_memory_ = *std::move(memory);
+  Bytes free;
+  for (const ArenaRef arena : waiter_.Sources()) {
+    for (const Vacancy& span : parts_.heap.Copy(arena, {.pending = Bytes(), .settled = Bytes()}))
+      free += place_memory_.Within(span.range);
   }
-  std::string text = ExplainOutOfMemory(situation, bytes);
-  if (!detail.ok()) absl::StrAppend(&text, "\nThe driver said: ", detail.message());
-  return absl::ResourceExhaustedError(text);
+  return free == place_memory_.size();
+}
+
+absl::StatusOr<bool> Miss::Do(action::TakePlace) {
+  UNFRAG_ASSIGN(bool taken, remapper_.Revive(place_));
+  const auto touched = [&](Range range) { return place_memory_.Touches(range); };
+  const auto usable = [&](const Vacancy& span) {
+    return span.pending.UsableBy(request_.stream) || !touched(span.range);
+  };
+  // A chunk can move only out of a single span.
+  if (!taken && absl::c_all_of(parts_.heap.Copy(request_.arena, {.pending = Bytes()}), usable)) {
+    parts_.heap.MergeSettledInto(request_.arena, touched);
+    UNFRAG_ASSIGN(taken, remapper_.Revive(place_));
+  }
+  return Serve(taken, remapper_.block());
+}
+
+absl::StatusOr<bool> Miss::Do(action::WaitForPlace) {
+  UNFRAG_TRY(waiter_.WaitFor(place_memory_));
+  return true;
+}
+
+const MissView& Miss::Refresh() {
+  view_.capturing = progress_.capturing;
+  view_.physical = chunks_.physical();
+  view_.capacity = remapper_.capacity();
+  view_.missing = remapper_.missing();
+  return view_;
+}
+
+MissView::Memory Miss::CountMemory(bool with_occupied) const {
+  const ArenaFigures arena = parts_.heap.Measure(request_.arena);
+  const Occupancy occupancy = with_occupied ? CountOccupancy(parts_.heap) : Occupancy();
+  return {.free_chunks = CountFreeChunks(parts_.heap, chunks_.table()).all(),
+          .occupied = occupancy.live + occupancy.pinned,
+          .arena_live = arena.live,
+          .arena_unused = arena.backed - arena.live};
+}
+
+void Miss::LookAtArena() {
+  view_.chunk_size = request_.arena.chunk_size();
+  view_.cached = parts_.heap.PlacesFor(request_.arena, request_.size);
+  view_.other_cache_waits =
+      !view_.streams_may_wait &&
+      absl::c_any_of(parts_.heap.ArenasOf(request_.pool.id), [&](ArenaRef other) {
+        return other != request_.arena &&
+               parts_.heap.WithCache(other, std::mem_fn(&PlacementCache::waits));
+      });
+}
+
+bool Miss::TakeFreeRange() {
+  if (!request_.anywhere()) return false;
+  const Taken taken = parts_.heap.TakeBestFit(request_.arena, request_, kFullSearch);
+  return Serve(static_cast<bool>(taken), taken);
+}
+
+bool Miss::Serve(bool served, Taken block) {
+  block_ = block;
+  return served_ = served;
 }
 
 }  // namespace unfrag::internal

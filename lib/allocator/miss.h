@@ -1,29 +1,77 @@
 #ifndef UNFRAG_LIB_ALLOCATOR_MISS_H_
 #define UNFRAG_LIB_ALLOCATOR_MISS_H_
 
-#include <cstdint>
-
 #include "absl/status/statusor.h"
-#include "lib/allocator/engine.h"
-#include "lib/allocator/request.h"
+#include "lib/allocator/backing.h"
+#include "lib/allocator/remapper.h"
+#include "lib/allocator/stream_waiter.h"
+#include "lib/base/status.h"
+#include "lib/policy/miss_policy.h"
 
 namespace unfrag::internal {
 
-// A live span that is not yet in the books, and the arena that it came from.
-struct Served {
-  Span* block = nullptr;
-  Arena* arena = nullptr;
-  bool waited = false;  // Its stream did, or the host where streams may not.
+// Carries out the actions that a policy chooses for one request.
+class Miss {
+ public:
+  Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request request, MissView view);
+
+  // Says whether the request was served.
+  template <typename Chooser>
+  absl::StatusOr<bool> Run(Chooser policy) {
+    const auto count = [this](bool with_occupied) { return CountMemory(with_occupied); };
+    while (!served_) {
+      const Action action = policy.Next(Refresh(), count);
+      if (std::holds_alternative<action::GiveUp>(action)) break;
+      UNFRAG_ASSIGN(view_.progressed,
+                    std::visit([this](auto chosen) { return Do(chosen); }, action));
+    }
+    return served_;
+  }
+
+  Taken block() const { return block_; }
+  const Remapper& remapper() const { return remapper_; }
+  // Whether its stream waited, or the host where streams may not.
+  bool waited() const { return view_.streams_may_wait ? waiter_.waited() : view_.waited_on_host; }
+  bool waited_when_full() { return waiter_.waited() && Refresh().full(); }
+
+ private:
+  // Each says whether it changed or found anything.
+  absl::StatusOr<bool> Do(action::Poll);
+  absl::StatusOr<bool> Do(action::Reuse);
+  absl::StatusOr<bool> Do(action::MeasureCapacity);
+  absl::StatusOr<bool> Do(action::Decide);
+  absl::StatusOr<bool> Do(action::Map map);
+  absl::StatusOr<bool> Do(action::WaitForRange);
+  absl::StatusOr<bool> Do(action::WaitForOldest);
+  absl::StatusOr<bool> Do(action::Release release);
+  absl::StatusOr<bool> Do(action::WaitOnHost);
+  absl::StatusOr<bool> Do(action::DropCache);
+  absl::StatusOr<bool> Do(action::NextArena);
+  absl::StatusOr<bool> Do(action::FindPlace find);
+  absl::StatusOr<bool> Do(action::TakePlace);
+  absl::StatusOr<bool> Do(action::WaitForPlace);
+  static absl::StatusOr<bool> Do(action::GiveUp) { return false; }
+
+  const MissView& Refresh();
+  MissView::Memory CountMemory(bool with_occupied) const;
+  void LookAtArena();
+  bool TakeFreeRange();
+  bool Serve(bool served, Taken block);
+
+  const Parts& parts_;
+  Backing& backing_;
+  ChunkStore& chunks_;
+  Request request_;
+  MissView view_;
+  StreamProgress progress_;
+  Remapper remapper_;
+  StreamWaiter waiter_;
+  std::vector<ArenaRef> untried_arenas_;
+  Address place_;
+  BackingRanges place_memory_;
+  Taken block_;
+  bool served_ = false;
 };
-
-// Does all that can be done for a request, from the cheapest step to the dearest.
-absl::StatusOr<Served> ServeMiss(Engine& engine, const Request& request)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
-
-// Counts and explains a failure. `detail` is what the driver said, if anything.
-absl::Status OutOfMemory(Engine& engine, uint64_t bytes, StreamId stream = StreamId::kNone,
-                         const absl::Status& detail = {})
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow);
 
 }  // namespace unfrag::internal
 

@@ -10,13 +10,15 @@ namespace unfrag::internal {
 // The driver's name for a physical allocation.
 enum class Handle : uint64_t {};
 
-// Chunks of one size are interchangeable, unless they are dedicated to one block.
+enum class Location : uint8_t { kDevice, kHost };
+
+// Chunks of one size and location are interchangeable, unless they are dedicated to one block.
 struct ChunkKind {
-  bool Accepts(ChunkKind other) const {
-    return !dedicated && !other.dedicated && size == other.size;
-  }
+  bool Accepts(ChunkKind other) const { return !dedicated && *this == other; }
+  friend bool operator==(ChunkKind, ChunkKind) = default;
 
   Bytes size;
+  Location location = Location::kDevice;
   bool dedicated = false;
 };
 

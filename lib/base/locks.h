@@ -4,61 +4,45 @@
 #ifndef UNFRAG_LIB_BASE_LOCKS_H_
 #define UNFRAG_LIB_BASE_LOCKS_H_
 
-#include <algorithm>
 #include <atomic>
-#include <chrono>
+#include <cstdint>
 #include <mutex>
-#include <thread>
+#include <optional>
+#include <utility>
 
 #include "absl/base/thread_annotations.h"
 
 namespace unfrag::internal {
 
-// For sections that never call the driver. Unlocking is a plain store.
+// For short sections that never call the driver. Unlocking takes no atomic exchange.
 class ABSL_LOCKABLE SpinLock {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
+    if (held_.exchange(1, std::memory_order_acquire) != 0) [[unlikely]]
       Contend();
   }
-  void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
+  void Unlock() ABSL_UNLOCK_FUNCTION() {
+    held_.store(0, std::memory_order_release);
+    if (sleepers_.load(std::memory_order_relaxed)) [[unlikely]]
+      Wake();
+  }
+  // For a long job to call between its sections, or it would always be first to the lock.
+  void LetWaitersIn() const;
 
  private:
-  // Backing off lets the holder run several operations on a warm cache. Sleeping in the end lets a
-  // descheduled holder run at all.
-  [[gnu::noinline]] void Contend() {
-    constexpr int kLongestSpin = 1024;
-    for (int spins = 32;; spins = std::min(2 * spins, 2 * kLongestSpin)) {
-      if (spins > kLongestSpin) {
-        std::this_thread::sleep_for(std::chrono::microseconds(20));
-      } else {
-        for (int i = 0; i < spins; ++i) Relax();
-      }
-      if (!held_.load(std::memory_order_relaxed) &&
-          !held_.exchange(true, std::memory_order_acquire)) {
-        return;
-      }
-    }
-  }
+  [[gnu::noinline]] void Contend();
+  [[gnu::noinline]] void Wake();
 
-  static void Relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#endif
-  }
-
-  std::atomic<bool> held_ = false;
+  std::atomic<uint32_t> held_ = 0;
+  std::atomic<bool> sleepers_ = false;
+  std::atomic<int> waiters_ = 0;
 };
 
 class ABSL_LOCKABLE Mutex {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
-  bool TryLock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return mutex_.try_lock(); }
+
   void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
-  // Tells the analysis that this is the mutex which the caller locked under another name.
-  void AssumeHeld() const ABSL_ASSERT_EXCLUSIVE_LOCK() {}
 
  private:
   std::mutex mutex_;
@@ -74,6 +58,40 @@ class ABSL_SCOPED_LOCKABLE Guard {
 
  private:
   Lockable& lock_;
+};
+
+// An object that can be reached only with its mutex held.
+template <typename T>
+class Synchronized {
+ public:
+  class Locked {
+   public:
+    T* operator->() const { return &object_; }
+    T& operator*() const { return object_; }
+
+   private:
+    friend Synchronized;
+    Locked(std::unique_lock<std::mutex> lock, T& object)
+        : lock_(std::move(lock)), object_(object) {}
+
+    std::unique_lock<std::mutex> lock_;
+    T& object_;
+  };
+
+  template <typename... Arguments>
+  explicit Synchronized(Arguments&&... arguments)
+      : object_(std::forward<Arguments>(arguments)...) {}
+
+  Locked Lock() { return {std::unique_lock(mutex_), object_}; }
+  std::optional<Locked> TryLock() {
+    std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock) return std::nullopt;
+    return Locked(std::move(lock), object_);
+  }
+
+ private:
+  std::mutex mutex_;
+  T object_;
 };
 
 }  // namespace unfrag::internal

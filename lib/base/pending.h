@@ -96,6 +96,17 @@ class Progress {
   Tick passed_by_all_;  // That is, by all that may have used memory without saying so.
 };
 
+// The state of all queued work, as it bears on one stream.
+struct StreamProgress {
+  bool CanAwait(const Pending& work) const { return !capturing && work.tick <= fenced; }
+
+  Progress done;     // What the host has seen end.
+  Progress ordered;  // What the stream's next work will run after.
+  Tick fenced = 0;   // Work up to this tick has events to wait on.
+  // While any capture runs, nobody waits and nothing is unmapped.
+  bool capturing = false;
+};
+
 }  // namespace unfrag::internal
 
 #endif  // UNFRAG_LIB_BASE_PENDING_H_

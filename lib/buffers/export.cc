@@ -1,6 +1,7 @@
 #include <fcntl.h>
+#include <poll.h>
 
-#include "lib/allocator/engine.h"
+#include "lib/allocator/core.h"
 #include "lib/base/status.h"
 #include "lib/buffers/wire.h"
 #include "unfrag/sharing.h"
@@ -9,6 +10,34 @@ namespace unfrag {
 namespace internal {
 namespace {
 
+// The exports that have not ended. Each importer holds the other end of a pipe, and so hangs up
+// even if it dies.
+class Leases final : public ExportWatcher {
+ public:
+  void Add(FileDescriptor pipe, Address block) { leases_.push_back({std::move(pipe), block}); }
+  bool empty() const override { return leases_.empty(); }
+
+  std::vector<Address> TakeEnded() override {
+    std::vector<pollfd> pipes;
+    for (const Lease& lease : leases_) pipes.push_back({.fd = lease.pipe.get()});
+    std::vector<Address> ended;
+    if (pipes.empty() || poll(pipes.data(), pipes.size(), 0) <= 0) return ended;
+    for (size_t i = pipes.size(); i-- > 0;) {
+      if ((pipes[i].revents & POLLHUP) == 0) continue;
+      ended.push_back(leases_[i].block);
+      leases_.erase(leases_.begin() + static_cast<ptrdiff_t>(i));
+    }
+    return ended;
+  }
+
+ private:
+  struct Lease {
+    FileDescriptor pipe;
+    Address block;
+  };
+  std::vector<Lease> leases_;
+};
+
 struct Outgoing {
   WireHeader header;
   std::vector<Handle> handles;
@@ -16,35 +45,25 @@ struct Outgoing {
   std::vector<FileDescriptor> lease;
 };
 
-absl::StatusOr<Outgoing> BeginExport(Engine& engine, Address address) {
+absl::StatusOr<Outgoing> BeginExport(Core& core, Address address) {
   int ends[2] = {-1, -1};
   if (pipe2(ends, O_CLOEXEC) != 0)
     return SystemError(absl::StatusCode::kResourceExhausted, "cannot export the block");
-  Lease lease = {FileDescriptor(ends[0]), address};
+  FileDescriptor our_end(ends[0]);
   Outgoing outgoing;
   outgoing.lease.emplace_back(ends[1]);
 
-  const Guard slow(engine.slow);
-  const Guard hot(engine.hot);
-  UNFRAG_ASSIGN(Span* const block, engine.books.FindBlock(address));
-  if (!engine.chunks.exportable())
+  const auto backing = core.backing();
+  if (!backing->exportable())
     return absl::UnimplementedError("this device cannot share memory with other processes");
-  if (block->Has(Span::kGrowable))
-    return absl::InvalidArgumentError("a growable buffer cannot be exported: its pages change");
-  UNFRAG_TRY(engine.books.FindPool(block->live.arena->pool())->CheckAwake());
-
-  const Bytes chunk_size = block->live.arena->chunk_size();
-  const Range slots = block->range().Outer(chunk_size);
-  std::vector<Chunk*> chunks;
-  engine.chunks.table().ListHomes(slots, chunks);
-  for (const Chunk* chunk : chunks) outgoing.handles.push_back(chunk->handle);
-  outgoing.header = {.chunk_bytes = chunk_size.count(),
-                     .chunk_count = chunks.size(),
+  UNFRAG_ASSIGN(const BlockState block, core.heap().BeginExport(address));
+  backing->exports<Leases>().Add(std::move(our_end), address);
+  const Range slots = block.range.Outer(block.arena.chunk_size());
+  outgoing.handles = backing->HandlesUnder(slots);
+  outgoing.header = {.chunk_bytes = block.arena.chunk_size().count(),
+                     .chunk_count = outgoing.handles.size(),
                      .offset = (address - slots.begin).count(),
-                     .bytes = block->live.requested};
-  if (engine.books.NotesOf(block).exports++ == 0)
-    engine.books.counters.exported_bytes += block->live.requested;
-  engine.leases.push_back(std::move(lease));
+                     .bytes = block.requested};
   return outgoing;
 }
 
@@ -68,12 +87,12 @@ absl::Status SendChunks(const Driver& driver, const Outgoing& outgoing, int sock
 }  // namespace internal
 
 absl::Status Export(Allocator& allocator, void* block, int socket) {
-  internal::Engine& engine = *internal::Access::EngineOf(allocator);
-  UNFRAG_TRY(engine.CheckUsable());
+  internal::Core& core = *internal::Core::Of(allocator);
+  UNFRAG_TRY(core.CheckUsable());
   UNFRAG_ASSIGN(const internal::Outgoing outgoing,
-                internal::BeginExport(engine, internal::Address(block)));
+                internal::BeginExport(core, internal::Address(block)));
   UNFRAG_TRY(SendMessage(socket, outgoing.header, outgoing.lease));
-  return internal::SendChunks(*engine.driver, outgoing, socket);
+  return internal::SendChunks(core.parts().driver, outgoing, socket);
 }
 
 }  // namespace unfrag

@@ -3,55 +3,39 @@
 
 #include "unfrag/growable_buffer.h"
 
-#include "lib/allocator/allocation.h"
-#include "lib/allocator/capture.h"
-#include "lib/allocator/deallocation.h"
+#include "lib/allocator/core.h"
 #include "lib/base/status.h"
 
 namespace unfrag {
 namespace internal {
 namespace {
 
-absl::Status Lengthen(Engine& engine, Span* block, Request request)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
+// `request` is for the whole buffer.
+absl::Status Lengthen(Core& core, Backing& backing, const BlockState& block, Request request) {
   const uint64_t requested = request.bytes;
-  request.at = block->end();
-  request.size -= block->size;
+  request.target = block.range.end;
+  request.size -= block.range.size();
   request.bytes = request.size.count();
-  bool extended = request.size.empty();
-  if (!extended) {
-    const Guard hot(engine.hot);
-    Span* next = block->after;
-    extended = next->Is(Span::State::kFree) && next->size >= request.size &&
-               next->pending.UsableBy(request.stream);
-    if (extended) request.arena->TakeFront(next, request.size);
+  Taken more;
+  if (!request.size.empty()) {
+    more = core.heap().TakeAfter(block.range.begin, request);
+    if (!more) {
+      UNFRAG_ASSIGN(more, backing.ServeMiss(request));
+    }
   }
-  if (!extended) UNFRAG_TRY(ServeMiss(engine, request).status());
-  const Guard hot(engine.hot);
-  if (!request.size.empty()) request.arena->Fuse(block);
-  engine.books.Resize(block, requested);
+  core.heap().Lengthen(block.range.begin, more, requested);
   return absl::OkStatus();
 }
 
-absl::Status Shorten(Engine& engine, Span* block, const Request& request) {
-  UNFRAG_ASSIGN(const Pending pending, StampBlock(engine, block));
-  const Guard hot(engine.hot);
-  Span* tail = request.arena->SplitLive(block, block->address + request.size);
-  tail->pending = pending;
-  request.arena->Free(tail);
-  engine.books.Resize(block, request.bytes);
+absl::Status Shorten(Core& core, const BlockState& block, uint64_t bytes) {
+  UNFRAG_ASSIGN(const Pending pending, core.Stamp(block));
+  core.heap().Shorten(block.range.begin, pending, bytes);
   return absl::OkStatus();
 }
 
-Span* BufferBlock(Engine& engine, const void* data) {
-  const Guard hot(engine.hot);
-  return engine.books.BlockAt(Address(data));
-}
-
-absl::Status Empty(Engine& engine, Span* block) {
-  UNFRAG_ASSIGN(const Pending pending, StampBlock(engine, block));
-  FinishBlock(engine, block, pending);
-  return absl::OkStatus();
+absl::Status Empty(Core& core, Address data) {
+  UNFRAG_ASSIGN(const BlockState block, core.heap().FindBlock(data));
+  return core.EndFree(data, core.Stamp(block));
 }
 
 }  // namespace
@@ -61,81 +45,75 @@ absl::StatusOr<std::unique_ptr<GrowableBuffer>> GrowableBuffer::Create(Allocator
                                                                        size_t max_bytes,
                                                                        const std::string& tag) {
   using internal::Bytes;
-  internal::Engine& engine = *internal::Access::EngineOf(allocator);
-  UNFRAG_TRY(engine.CheckUsable());
+  internal::Core& core = *internal::Core::Of(allocator);
+  UNFRAG_TRY(core.CheckUsable());
   const Bytes size(max_bytes);
   if (size.empty() || size > internal::kMaxBytes) {
     return absl::InvalidArgumentError(absl::StrCat(
         "a growable buffer's largest size must be from 1 byte to 128 TiB, not ", max_bytes));
   }
-  const internal::Guard slow(engine.slow);
-  const bool small = size <= internal::Pool::kLargestSmallBlock;
-  UNFRAG_ASSIGN(
-      const internal::Range reservation,
-      engine.chunks.Reserve(size, size, (small ? engine.small_kind : engine.large_kind).size));
-  const internal::Guard hot(engine.hot);
-  internal::Pool& pool =
-      engine.books.AddPool(tag, internal::Pool::Purpose::kGrowableBuffer, engine.large_kind);
-  pool.ArenaFor(size).AddRegion(reservation);
+  internal::Heap& heap = core.heap();
+  const auto backing = core.backing();
+  const PoolId pool =
+      heap.AddPool(tag, internal::PoolRules::Purpose::kGrowableBuffer, core.parts().large_kind());
+  const absl::StatusOr<internal::Range> slots =
+      backing->ReserveAddresses(heap.ArenaFor(pool, size), size);
+  if (!slots.ok()) {
+    heap.ChangePool(pool, [](internal::PoolRules& rules) { rules.released = true; });
+    return slots.status();
+  }
 
   std::unique_ptr<GrowableBuffer> buffer(new GrowableBuffer());
-  buffer->engine_ = internal::Access::EngineOf(allocator);
-  buffer->pool_ = pool.id;
-  buffer->data_ = pool.ArenaFor(size).regions().front().slots().begin.pointer();
+  buffer->core_ = internal::Core::Of(allocator);
+  buffer->pool_ = pool;
+  buffer->data_ = slots->begin.pointer();
   buffer->max_size_ = max_bytes;
   buffer->tag_ = tag;
   return buffer;
 }
 
 GrowableBuffer::~GrowableBuffer() {
-  const std::shared_ptr<internal::Engine> owner = engine_.lock();
-  if (owner == nullptr || !owner->CheckUsable().ok()) return;
-  internal::Engine& engine = *owner;
+  const std::shared_ptr<internal::Core> core = core_.lock();
+  if (core == nullptr || !core->CheckUsable().ok()) return;
   // If no fence can be recorded, the memory is safer left allocated.
-  if (internal::Span* block = internal::BufferBlock(engine, data_)) {
-    internal::Retry([&] { return internal::Empty(engine, block); }).IgnoreError();
-  }
-  const internal::Guard slow(engine.slow);
-  const internal::Guard hot(engine.hot);
-  engine.books.FindPool(pool_)->released = true;
+  if (size_ > 0)
+    internal::Retry([&] { return internal::Empty(*core, internal::Address(data_)); }).IgnoreError();
+  const auto no_miss_meanwhile = core->backing();
+  core->heap().ChangePool(pool_, [](internal::PoolRules& rules) { rules.released = true; });
 }
 
 absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
-  const std::shared_ptr<internal::Engine> owner = engine_.lock();
-  if (owner == nullptr) return absl::FailedPreconditionError("the allocator has been destroyed");
-  internal::Engine& engine = *owner;
-  UNFRAG_TRY(engine.CheckUsable());
+  using internal::Bytes;
+  const std::shared_ptr<internal::Core> core = core_.lock();
+  if (core == nullptr) return absl::FailedPreconditionError("the allocator has been destroyed");
+  UNFRAG_TRY(core->CheckUsable());
   if (bytes > max_size_) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot grow to ", bytes, " bytes: the buffer was created for ", max_size_));
   }
-  UNFRAG_ASSIGN(internal::StreamHold user, internal::StreamHold::Of(engine, stream));
-  internal::Span* block = internal::BufferBlock(engine, data_);
-  internal::Request request = {.bytes = bytes,
-                               .size = internal::Bytes(bytes).RoundUp(internal::kBlockStep),
-                               .stream = user.id(),
-                               .at = internal::Address(data_)};
+  UNFRAG_ASSIGN(internal::StreamHold user, core->Hold(stream));
+  internal::Heap& heap = core->heap();
+  const internal::Address data(data_);
   {
-    const internal::Guard slow(engine.slow);
-    UNFRAG_TRY(RefuseCapture(engine, stream, "resize a buffer"));
-    if (block != nullptr) UNFRAG_TRY(RecordBlockUse(engine, *request.at, user));
-    if (bytes > 0) {
-      {
-        const internal::Guard hot(engine.hot);
-        request.pool = engine.books.FindPool(pool_);
-        request.arena = &request.pool->ArenaFor(internal::Bytes(max_size_));
-      }
-      UNFRAG_TRY(request.pool->CheckAwake());
-      if (block == nullptr) {
-        UNFRAG_ASSIGN(const internal::Served served, ServeMiss(engine, request));
-        AdmitBlock(engine, served, bytes, user, tag_.c_str(), internal::Span::kGrowable);
-      } else {
-        UNFRAG_TRY(request.size < block->size ? internal::Shorten(engine, block, request)
-                                              : internal::Lengthen(engine, block, request));
-      }
+    const auto backing = core->backing();
+    UNFRAG_TRY(backing->captures().Refuse(stream, "resize a buffer"));
+    if (size_ > 0) UNFRAG_TRY(heap.RecordUse(data, user));
+    internal::Request request(
+        {Bytes(bytes).RoundUp(internal::kBlockStep), internal::kBlockStep, user.id()},
+        *heap.FindPool(pool_), heap.ArenaFor(pool_, Bytes(max_size_)), bytes);
+    request.target = data;
+    if (bytes > 0) UNFRAG_TRY(request.pool.CheckAwake());
+    if (bytes > 0 && size_ == 0) {
+      UNFRAG_ASSIGN(const internal::Taken taken, backing->ServeMiss(request));
+      core->Admit(taken, bytes, user, tag_.c_str(), internal::Span::kGrowable);
+    } else if (bytes > 0) {
+      UNFRAG_ASSIGN(const internal::BlockState block, heap.FindBlock(data));
+      UNFRAG_TRY(request.size < block.range.size()
+                     ? internal::Shorten(*core, block, bytes)
+                     : internal::Lengthen(*core, *backing, block, request));
     }
   }
-  if (bytes == 0 && block != nullptr) UNFRAG_TRY(internal::Empty(engine, block));
+  if (bytes == 0 && size_ > 0) UNFRAG_TRY(internal::Empty(*core, data));
   size_ = bytes;
   return absl::OkStatus();
 }

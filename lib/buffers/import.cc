@@ -1,4 +1,4 @@
-#include "lib/allocator/engine.h"
+#include "lib/allocator/core.h"
 #include "lib/base/status.h"
 #include "lib/buffers/wire.h"
 #include "unfrag/sharing.h"
@@ -81,7 +81,7 @@ absl::Status ReceiveChunks(int socket, uint64_t count, ForeignChunks& chunks) {
 }  // namespace internal
 
 struct ImportedBlock::State {
-  std::shared_ptr<internal::Engine> engine;
+  std::shared_ptr<internal::Core> core;
   std::shared_ptr<internal::ForeignChunks> chunks;
   internal::WireHeader header;
 };
@@ -89,12 +89,13 @@ struct ImportedBlock::State {
 absl::StatusOr<std::unique_ptr<ImportedBlock>> ImportedBlock::Import(Allocator& allocator,
                                                                      int socket) {
   auto state = std::make_unique<State>();
-  state->engine = internal::Access::EngineOf(allocator);
-  UNFRAG_TRY(state->engine->CheckUsable());
+  state->core = internal::Core::Of(allocator);
+  UNFRAG_TRY(state->core->CheckUsable());
   UNFRAG_ASSIGN(std::vector<internal::FileDescriptor> lease, ReceiveMessage(socket, state->header));
   UNFRAG_TRY(internal::CheckHeader(state->header));
   state->chunks = std::make_shared<internal::ForeignChunks>(
-      *state->engine->driver, internal::Bytes(state->header.chunk_bytes), std::move(lease.front()));
+      state->core->parts().driver, internal::Bytes(state->header.chunk_bytes),
+      std::move(lease.front()));
   UNFRAG_TRY(internal::ReceiveChunks(socket, state->header.chunk_count, *state->chunks));
   return std::unique_ptr<ImportedBlock>(new ImportedBlock(std::move(state)));
 }
@@ -102,18 +103,10 @@ absl::StatusOr<std::unique_ptr<ImportedBlock>> ImportedBlock::Import(Allocator& 
 ImportedBlock::ImportedBlock(std::unique_ptr<State> state) : state_(std::move(state)) {}
 
 ImportedBlock::~ImportedBlock() {
-  internal::Engine& engine = *state_->engine;
-  if (engine.process.forked()) {
+  if (state_->core->forked()) {
     internal::KeepForever(std::move(state_));
-    return;
-  }
-  const internal::Guard slow(engine.slow);
-  const bool idle = engine.captures.empty() &&
-                    internal::Retry([&] { return engine.driver->SynchronizeContext(); }).ok();
-  if (idle) {
-    state_->chunks.reset();
   } else {
-    engine.after_device_wait.push_back(std::move(state_->chunks));
+    state_->core->backing()->DestroyWhenIdle(std::move(state_->chunks));
   }
 }
 

@@ -4,10 +4,9 @@
 
 #include <cstdlib>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
-#include "lib/allocator/miss.h"
-#include "lib/allocator/release.h"
-#include "lib/allocator/upkeep.h"
+#include "lib/allocator/core.h"
 #include "lib/base/status.h"
 
 namespace unfrag {
@@ -20,164 +19,100 @@ struct Sleeper {
   std::shared_ptr<void> saved;
 };
 
-absl::StatusOr<Pool*> FindPoolThatMaySleep(Engine& engine, PoolId id) {
+absl::StatusOr<PoolRules> FindPoolThatMaySleep(const Heap& heap, PoolId id) {
   if (id == PoolId::kDefault)
     return absl::InvalidArgumentError("the default pool cannot sleep: use one from CreatePool");
-  const Guard hot(engine.hot);
-  Pool* pool = engine.books.FindPool(id);
-  if (pool != nullptr && pool->purpose == Pool::Purpose::kGrowableBuffer && !pool->released)
-    return pool;
-  return engine.books.FindGeneralPool(id);
+  const std::optional<PoolRules> pool = heap.FindPool(id);
+  if (pool && pool->purpose == PoolRules::Purpose::kGrowableBuffer && !pool->released) return *pool;
+  return heap.FindGeneralPool(id);
 }
 
-absl::Status CheckMaySleep(Engine& engine, const Pool& pool)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
-  if (pool.registrations > 0) {
-    return absl::FailedPreconditionError(
-        "the pool cannot sleep: its pages are registered, and new ones would not be");
-  }
-  const Guard hot(engine.hot);
-  for (const Lease& lease : engine.leases) {
-    if (engine.books.BlockAt(lease.block)->live.arena->pool() != pool.id) continue;
-    return absl::FailedPreconditionError(
-        absl::StrFormat("the pool cannot sleep: its block at %p is exported to another process",
-                        lease.block.pointer()));
-  }
-  return absl::OkStatus();
-}
-
-std::vector<Sleeper> SleepersOf(Engine& engine, Pool& pool) {
-  const Guard hot(engine.hot);
-  std::vector<const Span*> blocks;
-  for (const Arena* arena : pool.arenas()) {
-    arena->ForEachSpan([&](const Span* span) {
-      if (span->Is(Span::State::kLive)) blocks.push_back(span);
-    });
-  }
+absl::StatusOr<std::vector<Sleeper>> SleepersOf(const Heap& heap, PoolId pool) {
   std::vector<Sleeper> sleepers;
-  for (const Span* block : blocks) {
-    const BlockNotes* notes = engine.books.FindNotes(block);
-    sleepers.push_back({Range::At(block->address, Bytes(block->live.requested)),
-                        notes != nullptr ? notes->saved : nullptr});
+  for (const RegionRecord& region : heap.Regions(pool)) {
+    for (const SpanRecord& span : region.spans) {
+      if (span.state != Span::State::kLive) continue;
+      if (span.exported) {
+        return absl::FailedPreconditionError(
+            absl::StrFormat("the pool cannot sleep: its block at %p is exported to another process",
+                            span.range.begin.pointer()));
+      }
+      sleepers.push_back({Range::At(span.range.begin, Bytes(span.requested)), span.saved});
+    }
   }
   return sleepers;
 }
 
-void SetAsleep(Engine& engine, Pool& pool, const std::vector<Sleeper>& sleepers, bool asleep) {
-  const Guard hot(engine.hot);
-  pool.asleep = asleep;
-  for (const Sleeper& sleeper : sleepers) {
-    Span* block = engine.books.BlockAt(sleeper.range.begin);
-    if (block == nullptr) continue;
-    engine.books.SetAsleep(block, asleep);
-    if (sleeper.saved != nullptr)
-      engine.books.NotesOf(block).saved = asleep ? sleeper.saved : nullptr;
-  }
+void SetPoolAsleep(Heap& heap, PoolId pool, bool asleep) {
+  heap.ChangePool(pool, [&](PoolRules& rules) { rules.asleep = asleep; });
 }
 
-// After a wait for the device, with the pool closed to new blocks.
-void SettleAll(Engine& engine, Pool& pool) {
-  const Guard hot(engine.hot);
-  for (Arena* arena : pool.arenas()) arena->RevisePending([](const Span&) { return Pending(); });
-}
-
-absl::Status Save(const Engine& engine, std::vector<Sleeper>& sleepers) {
+absl::Status Save(const Driver& driver, std::vector<Sleeper>& sleepers) {
   for (auto& [range, saved] : sleepers) {
     saved.reset(std::malloc(range.size().count()), std::free);
     if (saved == nullptr)
       return absl::ResourceExhaustedError("out of host memory for the pool's contents");
-    UNFRAG_TRY(engine.driver->CopyToHost(saved.get(), range));
+    UNFRAG_TRY(driver.CopyToHost(saved.get(), range));
   }
   return absl::OkStatus();
 }
 
-// Takes the chunks from under the pool. Any that cannot be released now stay as spares.
-void TakeChunks(Engine& engine, Pool& pool, const Pending& pending)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
-  std::vector<Chunk*> chunks;
-  for (const Arena* arena : pool.arenas()) {
-    for (const Arena::Region& region : arena->regions()) {
-      engine.chunks.table().ListHomes(region.slots(), chunks);
-      engine.chunks.table().MoveOut(region.slots(), pending);
-    }
-  }
-  {
-    const Guard hot(engine.hot);
-    for (const Chunk* chunk : chunks) {
-      engine.books.Note(Event::Kind::kVacate, Range::At(chunk->aliases.back(), chunk->kind.size),
-                        StreamId::kNone, pool.id);
-    }
-  }
-  if (pending.settled()) ReleaseSpares(engine, chunks).IgnoreError();
-}
-
-absl::Status BackArena(Engine& engine, Pool& pool, Arena& arena)
-    ABSL_EXCLUSIVE_LOCKS_REQUIRED(engine.slow) {
-  Request request = {.pool = &pool, .arena = &arena};
-  {
-    const Guard hot(engine.hot);
-    // A graph needs its free addresses too. Any other pool needs only its blocks.
-    if (!pool.pinned()) Evict(SettledExtents(arena), engine.chunks.table());
-    request.slots = arena.BackedSlots();
-  }
-  request.size = arena.chunk_size() * request.slots.size();
-  request.bytes = request.size.count();
-  return request.slots.empty() ? absl::OkStatus() : ServeMiss(engine, request).status();
-}
-
-absl::Status Restore(const Engine& engine, const std::vector<Sleeper>& sleepers) {
+absl::Status Restore(const Driver& driver, const std::vector<Sleeper>& sleepers) {
   bool copied = false;
   for (const auto& [range, saved] : sleepers) {
     if (saved == nullptr) continue;
-    UNFRAG_TRY(engine.driver->CopyToDevice(range, saved.get()));
+    UNFRAG_TRY(driver.CopyToDevice(range, saved.get()));
     copied = true;
   }
-  return copied ? engine.driver->Synchronize(engine.driver->Local(nullptr)) : absl::OkStatus();
+  return copied ? driver.Synchronize(driver.Local(nullptr)) : absl::OkStatus();
 }
 
-absl::Status SleepPool(Engine& engine, PoolId id, Contents contents) {
-  UNFRAG_TRY(engine.CheckUsable());
-  const Guard slow(engine.slow);
-  UNFRAG_TRY(CatchUp(engine, StreamId::kNone, Settling::kByRule).status());
-  UNFRAG_ASSIGN(Pool* const pool, FindPoolThatMaySleep(engine, id));
-  if (pool->asleep) return absl::OkStatus();
-  UNFRAG_TRY(CheckMaySleep(engine, *pool));
-
-  SetAsleep(engine, *pool, {}, true);  // Closes the pool to new blocks.
-  std::vector<Sleeper> sleepers = SleepersOf(engine, *pool);
-  absl::Status status = WaitForDevice(engine);
-  if (status.ok() && contents == Contents::kKeep) status = Save(engine, sleepers);
-  if (!status.ok()) {
-    SetAsleep(engine, *pool, {}, false);
-    return status;
+absl::Status SleepPool(Core& core, PoolId id, Contents contents) {
+  UNFRAG_TRY(core.CheckUsable());
+  Heap& heap = core.heap();
+  const auto backing = core.backing();
+  UNFRAG_TRY(backing->Poll().status());
+  UNFRAG_ASSIGN(const PoolRules pool, FindPoolThatMaySleep(heap, id));
+  if (pool.asleep) return absl::OkStatus();
+  if (pool.registrations > 0) {
+    return absl::FailedPreconditionError(
+        "the pool cannot sleep: its pages are registered, and new ones would not be");
   }
-  SetAsleep(engine, *pool, sleepers, true);
-  SettleAll(engine, *pool);
-  TakeChunks(engine, *pool, {});
-  return status;
+
+  SetPoolAsleep(heap, id, true);  // Closes the pool to new blocks.
+  absl::Cleanup reopen = [&] { SetPoolAsleep(heap, id, false); };
+  UNFRAG_ASSIGN(std::vector<Sleeper> sleepers, SleepersOf(heap, id));
+  UNFRAG_TRY(backing->WaitForDevice());
+  if (contents == Contents::kKeep) UNFRAG_TRY(Save(core.parts().driver, sleepers));
+  std::move(reopen).Cancel();
+
+  for (const auto& [range, saved] : sleepers) heap.SetAsleep(range.begin, true, saved);
+  for (const ArenaRef arena : heap.ArenasOf(id))
+    heap.RevisePending(arena, [](Range, const Pending&) { return Pending(); });
+  backing->Unback(id, {});
+  return absl::OkStatus();
 }
 
-absl::Status WakePool(Engine& engine, PoolId id) {
-  UNFRAG_TRY(engine.CheckUsable());
-  const Guard slow(engine.slow);
-  UNFRAG_ASSIGN(Pool* const pool, FindPoolThatMaySleep(engine, id));
-  if (!pool->asleep) return absl::OkStatus();
-  UNFRAG_ASSIGN(const Outlook outlook, engine.streams.Poll(StreamId::kNone));
-  if (outlook.capturing)
+absl::Status WakePool(Core& core, PoolId id) {
+  UNFRAG_TRY(core.CheckUsable());
+  Heap& heap = core.heap();
+  StreamTracker& streams = core.parts().streams;
+  const auto backing = core.backing();
+  UNFRAG_ASSIGN(const PoolRules pool, FindPoolThatMaySleep(heap, id));
+  if (!pool.asleep) return absl::OkStatus();
+  UNFRAG_ASSIGN(const StreamProgress progress, streams.Poll(StreamId::kNone));
+  if (progress.capturing)
     return absl::FailedPreconditionError("cannot wake a pool while a graph is being captured");
 
-  for (Arena* arena : pool->arenas()) {
-    if (absl::Status status = BackArena(engine, *pool, *arena); !status.ok()) {
-      TakeChunks(engine, *pool, {});
-      return status;
-    }
-  }
-  const std::vector<Sleeper> sleepers = SleepersOf(engine, *pool);
-  if (absl::Status status = Restore(engine, sleepers); !status.ok()) {
-    TakeChunks(engine, *pool, engine.streams.LegacyWork());  // Earlier copies may still run.
+  UNFRAG_TRY(backing->Back(pool));
+  // Only now, as a block that has been freed meanwhile may have no chunks.
+  const std::vector<Sleeper> sleepers = *SleepersOf(heap, id);
+  if (absl::Status status = Restore(core.parts().driver, sleepers); !status.ok()) {
+    backing->Unback(id, streams.LegacyWork());  // Earlier copies may still run.
     return status;
   }
-  SetAsleep(engine, *pool, sleepers, false);
+  for (const Sleeper& sleeper : sleepers) heap.SetAsleep(sleeper.range.begin, false, nullptr);
+  SetPoolAsleep(heap, id, false);
   return absl::OkStatus();
 }
 
@@ -185,11 +120,11 @@ absl::Status WakePool(Engine& engine, PoolId id) {
 }  // namespace internal
 
 absl::Status Sleep(Allocator& allocator, PoolId pool, Contents contents) {
-  return internal::SleepPool(*internal::Access::EngineOf(allocator), pool, contents);
+  return internal::SleepPool(*internal::Core::Of(allocator), pool, contents);
 }
 
 absl::Status Wake(Allocator& allocator, PoolId pool) {
-  return internal::WakePool(*internal::Access::EngineOf(allocator), pool);
+  return internal::WakePool(*internal::Core::Of(allocator), pool);
 }
 
 }  // namespace unfrag

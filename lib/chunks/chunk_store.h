@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "lib/chunks/chunk_counters.h"
+#include "lib/base/counters.h"
 #include "lib/chunks/chunk_table.h"
 #include "lib/driver/capabilities.h"
 #include "lib/driver/driver.h"
@@ -16,7 +16,7 @@ namespace unfrag::internal {
 // same change in the table, or neither, so the two agree after any failure. Not thread-safe.
 class ChunkStore {
  public:
-  ChunkStore(const Driver& driver, Granularities granularity, ChunkCounters& counters)
+  ChunkStore(const Driver& driver, Granularities granularity, Counters& counters)
       : driver_(driver),
         granularity_(granularity),
         counters_(counters),
@@ -69,7 +69,7 @@ class ChunkStore {
 
   const Driver& driver_;
   const Granularities granularity_;
-  ChunkCounters& counters_;
+  Counters& counters_;
   std::optional<SharingByKind> sharing_;
   std::vector<int> readers_;  // This device, then its peers.
   ChunkTable table_;

@@ -10,9 +10,9 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "lib/base/chunk_kind.h"
+#include "lib/base/counters.h"
 #include "lib/base/pending.h"
 #include "lib/base/units.h"
-#include "lib/chunks/chunk_counters.h"
 
 namespace unfrag::internal {
 
@@ -39,7 +39,7 @@ struct Alias {
 // Which chunk is mapped where. Pure bookkeeping.
 class ChunkTable {
  public:
-  explicit ChunkTable(ChunkCounters& counters) : counters_(counters) {}
+  explicit ChunkTable(Counters& counters) : counters_(counters) {}
 
   const std::map<uint64_t, Chunk>& chunks() const { return chunks_; }
   const absl::btree_map<uint64_t, Chunk*>& spares() const { return spares_; }
@@ -66,7 +66,7 @@ class ChunkTable {
   absl::Status Audit() const;
 
  private:
-  ChunkCounters& counters_;
+  Counters& counters_;
   uint64_t last_serial_ = 0;
   uint64_t last_alias_ = 0;
   std::map<uint64_t, Chunk> chunks_;

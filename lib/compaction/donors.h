@@ -5,50 +5,41 @@
 #include <vector>
 
 #include "lib/chunks/chunk_table.h"
-#include "lib/space/arena.h"
+#include "lib/space/vacancy.h"
 
 namespace unfrag::internal {
 
-// Whole free chunks that lie side by side in one free span.
-struct Extent {
-  Arena* arena = nullptr;
-  Span* span = nullptr;
-  Range range;
-};
-
-// The free chunks that one stream could take without waiting. Gathering them visits only free
-// spans of a chunk or more, however many blocks are live.
+// The free chunks of one kind that a stream could take without waiting.
 class Donors {
  public:
-  // With StreamId::kNone, only chunks whose work has ended. With no taker at all, any.
-  Donors(const std::vector<Arena*>& arenas, const ChunkTable& table, ChunkKind kind,
+  // `free` may be lent. With StreamId::kNone, only chunks whose work has ended count. With no taker
+  // at all, any do.
+  Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind,
          std::optional<StreamId> taker);
 
   const std::vector<Chunk*>& spares() const { return spares_; }
-  const std::vector<Extent>& extents() const { return extents_; }  // By address.
+  const std::vector<Vacancy>& spans() const { return spans_; }  // By address.
 
   Bytes total() const { return total_; }
   Bytes TotalWithin(Range block) const;  // Counting those that it only touches.
   bool Offers(const Chunk& chunk) const;
-  // The extent that holds `address`, or null.
-  const Extent* ExtentAt(Address address) const;
+  // The span that holds the whole chunk at `address`, or null.
+  const Vacancy* SpanAt(Address address) const;
 
  private:
   bool MayTake(const Pending& pending) const { return !taker_ || pending.UsableBy(*taker_); }
-  std::vector<Extent>::const_iterator FirstEndingAfter(Address address) const;
+  size_t FirstEndingAfter(Address address) const;
 
   ChunkKind kind_;
   std::optional<StreamId> taker_;
   std::vector<Chunk*> spares_;
-  std::vector<Extent> extents_;
+  std::vector<Vacancy> spans_;
+  std::vector<Range> chunks_;  // The whole ones of each span.
   Bytes total_;
 };
 
-// The arena's free chunks whose work has ended, from the shortest span to the longest.
-std::vector<Extent> SettledExtents(Arena& arena);
-
-// Turns the extents into holes and their chunks into spares. Their mappings stay, as aliases.
-void Evict(std::vector<Extent> extents, ChunkTable& table);
+// The whole chunks of each span that has any.
+std::vector<Extent> ExtentsOf(const std::vector<Vacancy>& free);
 
 }  // namespace unfrag::internal
 

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "absl/container/flat_hash_set.h"
+#include "lib/policy/tuning.h"
 
 namespace unfrag::internal {
 namespace {
@@ -12,16 +13,13 @@ namespace {
 class DonorPicker {
  public:
   DonorPicker(const Scene& scene, Range keep, std::vector<Extent>& evictions)
-      : scene_(scene),
-        slot_(scene.arena.chunk_size()),
-        keep_(keep.Outer(slot_)),
-        evictions_(evictions) {}
+      : scene_(scene), slot_(scene.chunk_size), keep_(keep.Outer(slot_)), evictions_(evictions) {}
 
   bool Take(const Chunk& chunk) {
     if (!scene_.donors.Offers(chunk) || (chunk.home && keep_.Contains(*chunk.home))) return false;
     if (!taken_.insert(&chunk).second) return false;
     if (!chunk.home) return true;
-    const Extent& source = *scene_.donors.ExtentAt(*chunk.home);
+    const Vacancy& source = *scene_.donors.SpanAt(*chunk.home);
     const Range slot = Range::At(*chunk.home, slot_);
     Extent* last = evictions_.empty() ? nullptr : &evictions_.back();
     if (last != nullptr && last->span == source.span && last->range.end == slot.begin) {
@@ -46,18 +44,17 @@ class DonorPicker {
   // their aliases can be revived as a run.
   void TakeFromSpans(size_t count, std::vector<Chunk*>& chunks) {
     if (count == 0) return;
-    std::vector<Extent> extents = scene_.donors.extents();
-    const auto rank = [](const Extent& extent) {
-      const Span* span = extent.span;
-      const int holes = span->before->Is(Span::State::kHole) + span->after->Is(Span::State::kHole);
-      return std::pair(-holes, span->size);
+    std::vector<const Vacancy*> spans;
+    for (const Vacancy& span : scene_.donors.spans()) spans.push_back(&span);
+    const auto rank = [](const Vacancy* span) {
+      return std::pair(-span->holes_beside, span->range.size());
     };
-    std::stable_sort(extents.begin(), extents.end(),
-                     [&](const Extent& a, const Extent& b) { return rank(a) < rank(b); });
-    for (const Extent& extent : extents) {
+    std::stable_sort(spans.begin(), spans.end(),
+                     [&](const Vacancy* a, const Vacancy* b) { return rank(a) < rank(b); });
+    for (const Vacancy* span : spans) {
       const size_t first = chunks.size();
-      for (Address end = extent.range.end; end > extent.range.begin && count > 0;
-           end = end - slot_) {
+      const Range whole = span->whole_chunks();
+      for (Address end = whole.end; end > whole.begin && count > 0; end = end - slot_) {
         Chunk* chunk = scene_.table.homes().at(end - slot_);
         if (!Take(*chunk)) continue;
         chunks.push_back(chunk);
@@ -77,6 +74,12 @@ class DonorPicker {
 
 }  // namespace
 
+Range Plan::Claimed(Bytes chunk_size) const {
+  if (block.empty() || fills.empty()) return block;
+  return {std::min(block.begin, fills.front().slot),
+          std::max(block.end, fills.back().slot + chunk_size)};
+}
+
 std::optional<Plan> PlanCheapest(const Scene& scene, std::vector<Window> windows, Growth growth) {
   // Driver time decides, while there is room to grow. After that, chunks are the scarcer.
   const auto rank = [&](const Window& window) {
@@ -84,31 +87,34 @@ std::optional<Plan> PlanCheapest(const Scene& scene, std::vector<Window> windows
     return std::tuple(scarce ? window.spent : Bytes(), window.cost, window.block.begin);
   };
   const auto dearer = [&](const Window& a, const Window& b) { return rank(a) > rank(b); };
-  // A fragile window fails if it needs one chunk in two places. Past a few, it is not worth trying.
-  int fragile_tries = 16;
+  int fragile_tries = kFragileTries;
   std::make_heap(windows.begin(), windows.end(), dearer);
   for (; !windows.empty(); windows.pop_back()) {
     std::pop_heap(windows.begin(), windows.end(), dearer);
     const Window& window = windows.back();
     if (window.spent > growth.limit + scene.donors.total()) continue;
     if (window.fragile && fragile_tries-- <= 0) continue;
-    if (auto plan = PlanAt(scene, window.block, window.hint, growth)) return plan;
+    if (auto plan = PlanAt(scene, window.block, growth)) return plan;
   }
   return std::nullopt;
 }
 
-std::optional<Plan> PlanAt(const Scene& scene, Range block, Span* hint, Growth growth) {
-  const Bytes slot_size = scene.arena.chunk_size();
+std::optional<Plan> PlanAt(const Scene& scene, Range block, Growth growth) {
+  const auto first =
+      std::partition_point(scene.vacancies.begin(), scene.vacancies.end(),
+                           [&](const Vacancy& span) { return span.range.end <= block.begin; });
   std::vector<Address> slots;
-  for (const Span* span = hint; span->address < block.end; span = span->after) {
-    if (!span->Is(Span::State::kHole)) continue;
-    const Range gap = span->range().Intersect(block.Outer(slot_size));
-    for (Address slot = gap.begin; slot < gap.end; slot += slot_size) slots.push_back(slot);
+  Address covered = block.begin;
+  for (auto span = first; covered < block.end; covered = span++->range.end) {
+    if (span == scene.vacancies.end() || span->range.begin > covered) return std::nullopt;
+    if (!span->hole) continue;
+    const Range gap = span->range.Intersect(block.Outer(scene.chunk_size));
+    for (Address slot = gap.begin; slot < gap.end; slot += scene.chunk_size) slots.push_back(slot);
   }
   std::optional<Plan> plan = PlanFills(scene, slots, block, growth);
   if (plan) {
     plan->block = block;
-    plan->hint = hint;
+    plan->hint = first->span;
   }
   return plan;
 }
@@ -130,7 +136,7 @@ std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& sl
     if (!fill.revive) ++open;
   }
 
-  const Bytes slot_size = scene.arena.chunk_size();
+  const Bytes slot_size = scene.chunk_size;
   std::vector<Chunk*> moved = picker.TakeSpares(open);
   const size_t eager = std::min(open - moved.size(), growth.eager / slot_size);
   picker.TakeFromSpans(open - moved.size() - eager, moved);
@@ -141,6 +147,26 @@ std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& sl
     if (!fill.revive && next != moved.end()) fill.chunk = *next++;
   }
   return plan;
+}
+
+std::vector<Relocation> PlanOriginalMappings(const std::vector<Vacancy>& holes,
+                                             const Donors& free_chunks, const ChunkTable& table) {
+  std::vector<Relocation> moves;
+  const auto& aliases = table.aliases();
+  for (const Vacancy& hole : holes) {
+    const Bytes slot = hole.arena.chunk_size();
+    for (auto entry = aliases.lower_bound(hole.range.begin);
+         entry != aliases.end() && entry->first < hole.range.end; ++entry) {
+      const Chunk& chunk = *entry->second.chunk;
+      if (chunk.origin != entry->first || !chunk.home) continue;
+      if (const Vacancy* source = free_chunks.SpanAt(*chunk.home)) {
+        moves.push_back({.from = {source->arena, source->span, Range::At(*chunk.home, slot)},
+                         .hole = hole.span,
+                         .to = Range::At(entry->first, slot)});
+      }
+    }
+  }
+  return moves;
 }
 
 }  // namespace unfrag::internal

@@ -1,4 +1,4 @@
-// Planning is pure: it reads the books and says what to map where.
+// Planning is pure: it reads copies of free spans and holes, and says what to map where.
 
 #ifndef UNFRAG_LIB_COMPACTION_PLAN_H_
 #define UNFRAG_LIB_COMPACTION_PLAN_H_
@@ -20,7 +20,10 @@ struct Fill {
 };
 
 struct Plan {
-  Range block;
+  // The block, and the rest of the slots that it fills.
+  Range Claimed(Bytes chunk_size) const;
+
+  Range block;              // Empty if the plan only fills slots.
   Span* hint = nullptr;     // The span where the block starts.
   std::vector<Fill> fills;  // By address.
   std::vector<Extent> evictions;
@@ -35,12 +38,18 @@ struct Growth {
 // The cheapest of `windows` whose gaps can be filled.
 std::optional<Plan> PlanCheapest(const Scene& scene, std::vector<Window> windows, Growth growth);
 
-// A plan for exactly `block`, which holds only holes and free spans that the stream may use.
-std::optional<Plan> PlanAt(const Scene& scene, Range block, Span* hint, Growth growth);
+// A plan for exactly `block`, if the scene's vacancies cover it.
+std::optional<Plan> PlanAt(const Scene& scene, Range block, Growth growth);
 
 // A plan that only fills `slots`, taking no chunk from within `keep`.
 std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& slots, Range keep,
                               Growth growth);
+
+// Moves that take free chunks back to where they were first mapped, where that mapping is still
+// there. Every hole that a remap leaves has a part-used chunk at each end, so without this the
+// holes of many steps would add up.
+std::vector<Relocation> PlanOriginalMappings(const std::vector<Vacancy>& holes,
+                                             const Donors& free_chunks, const ChunkTable& table);
 
 }  // namespace unfrag::internal
 

@@ -2,13 +2,10 @@
 
 #include <algorithm>
 
+#include "lib/policy/tuning.h"
+
 namespace unfrag::internal {
 namespace {
-
-// Per slot, roughly in microseconds of driver time.
-constexpr uint64_t kReviveCost = 1;
-constexpr uint64_t kMapCost = 42;
-constexpr uint64_t kUnmapCost = 30;
 
 // What it takes to use a stretch of addresses, per slot or summed over slots.
 struct Effort {
@@ -31,7 +28,7 @@ class Run {
   Run(Bytes slot, Bytes size, Bytes alignment, std::vector<Window>& windows)
       : slot_(slot), size_(size), alignment_(alignment), windows_(windows) {}
 
-  void Extend(Span* span, Range range, Effort per_slot) {
+  void Extend(const Vacancy* span, Range range, Effort per_slot) {
     if (range.empty()) return;
     if (stretches_.empty()) {
       stretches_.push_back({span, range, per_slot, {}});
@@ -49,9 +46,8 @@ class Run {
     for (const Stretch& stretch : stretches_) {
       Offer(stretch.range.begin.RoundUp(alignment_), whole);
       // The far end of a region is no place to start.
-      const bool at_edge = stretch.range.end == stretch.span->end() &&
-                           stretch.span->after->Is(Span::State::kEdge) &&
-                           stretch.per_slot.gaps != 0;
+      const bool at_edge = stretch.range.end == stretch.span->range.end &&
+                           stretch.span->ends_region && stretch.per_slot.gaps != 0;
       if (!at_edge && stretch.range.end - whole.begin >= size_) {
         Offer((stretch.range.end - size_).RoundDown(alignment_), whole);
       }
@@ -61,7 +57,7 @@ class Run {
 
  private:
   struct Stretch {
-    Span* span;
+    const Vacancy* span;
     Range range;
     Effort per_slot;
     Effort before;  // Summed over the stretches before this one.
@@ -84,7 +80,7 @@ class Run {
     const Effort below = EffortUpTo(first, block.begin.RoundDown(slot_));
     const Effort through = EffortUpTo(StretchAt(block.end - Bytes(1)), block.end.RoundUp(slot_));
     windows_.push_back({.block = block,
-                        .hint = first.span,
+
                         .gaps = slot_ * (through.gaps - below.gaps),
                         .cost = through.cost - below.cost,
                         .fragile = through.fragile != below.fragile});
@@ -97,15 +93,15 @@ class Run {
   std::vector<Stretch> stretches_;
 };
 
-void ExtendOverHole(const Scene& scene, Span* hole, Run& run) {
+void ExtendOverHole(const Scene& scene, const Vacancy* hole, Run& run) {
   constexpr Effort kEmpty = {.gaps = 1, .cost = kMapCost};
   const auto& aliases = scene.table.aliases();
-  Address next = hole->address;
-  for (auto entry = aliases.lower_bound(next); entry != aliases.end() && entry->first < hole->end();
-       ++entry) {
+  Address next = hole->range.begin;
+  for (auto entry = aliases.lower_bound(next);
+       entry != aliases.end() && entry->first < hole->range.end; ++entry) {
     const auto& [address, alias] = *entry;
     run.Extend(hole, {next, address}, kEmpty);
-    const Range slot = Range::At(address, scene.arena.chunk_size());
+    const Range slot = Range::At(address, scene.chunk_size);
     const bool can_unmap = scene.CanUnmap(address, alias);
     if (alias.accessible && scene.donors.Offers(*alias.chunk)) {
       run.Extend(hole, slot, {.gaps = 1, .cost = kReviveCost, .fragile = can_unmap ? 0U : 1U});
@@ -116,25 +112,21 @@ void ExtendOverHole(const Scene& scene, Span* hole, Run& run) {
     }
     next = slot.end;
   }
-  run.Extend(hole, {next, hole->end()}, kEmpty);
+  run.Extend(hole, {next, hole->range.end}, kEmpty);
 }
 
 }  // namespace
 
 std::vector<Window> FindWindows(const Scene& scene, Bytes size, Bytes alignment) {
-  const auto usable = [&](const Span* span) {
-    return span->Is(Span::State::kFree) && span->pending.UsableBy(scene.stream);
-  };
   std::vector<Window> windows;
-  Run run(scene.arena.chunk_size(), size, alignment, windows);
-  scene.arena.ForEachHole([&](Span* hole) {
-    Span* span = usable(hole->before) ? hole->before : hole;
-    if (span->before->Is(Span::State::kHole)) return;  // The run's first hole has covered this one.
-    for (; span->Is(Span::State::kHole) || usable(span); span = span->after) {
-      usable(span) ? run.Extend(span, span->range(), {}) : ExtendOverHole(scene, span, run);
-    }
-    run.Finish();
-  });
+  Run run(scene.chunk_size, size, alignment, windows);
+  const Vacancy* last = nullptr;
+  for (const Vacancy& span : scene.vacancies) {
+    if (last != nullptr && (last->ends_region || last->range.end != span.range.begin)) run.Finish();
+    span.hole ? ExtendOverHole(scene, &span, run) : run.Extend(&span, span.range, {});
+    last = &span;
+  }
+  run.Finish();
   for (Window& window : windows)
     window.spent = window.gaps + scene.donors.TotalWithin(window.block);
   return windows;

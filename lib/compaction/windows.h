@@ -4,32 +4,35 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "lib/chunks/chunk_table.h"
 #include "lib/compaction/donors.h"
-#include "lib/space/arena.h"
+#include "lib/space/vacancy.h"
 
 namespace unfrag::internal {
 
 // What planning may look at.
 struct Scene {
   bool CanUnmap(Address slot, const Alias& alias) const {
-    return done != nullptr && done->Covers(alias.users) && !arena.routine().Needs(slot);
+    return done != nullptr && done->Covers(alias.users) && !keep_mapped(slot);
   }
 
-  const Arena& arena;
+  Bytes chunk_size;
+  // The arena's holes, and free spans that the stream may use, by address.
+  const std::vector<Vacancy>& vacancies;
   const ChunkTable& table;
   const Donors& donors;
   const Progress* done;  // Null while nothing may be unmapped.
-  StreamId stream;
+  absl::FunctionRef<bool(Address)> keep_mapped;
 };
 
 // A place for a block, of which some slots are holes.
 struct Window {
   Range block;
-  Span* hint = nullptr;  // The span where it starts.
-  Bytes gaps;            // Its holes, in whole slots.
-  Bytes spent;           // Its holes, and the whole free chunks that it touches.
-  uint64_t cost = 0;     // An estimate of the driver time to fill them.
+
+  Bytes gaps;         // Its holes, in whole slots.
+  Bytes spent;        // Its holes, and the whole free chunks that it touches.
+  uint64_t cost = 0;  // An estimate of the driver time to fill them.
   // Whether it counts on reviving an alias that could not be unmapped instead.
   bool fragile = false;
 };

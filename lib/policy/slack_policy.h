@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "lib/policy/tuning.h"
 #include "unfrag/options.h"
 #include "unfrag/policy.h"
 
@@ -23,7 +24,7 @@ class SlackPolicy final : public Policy {
       return bytes < static_cast<double>(kUnlimited) ? static_cast<uint64_t>(bytes) : kUnlimited;
     };
     const uint64_t target = peak_plus(WidenedSlack(figures));
-    const uint64_t least_wait_slack = wait_slack_ > 0 ? kLeastWaitSlack : 0;
+    const uint64_t least_wait_slack = wait_slack_ > 0 ? kLeastWaitSlack.count() : 0;
     const uint64_t wait_above =
         std::max({target, peak_plus(wait_slack_), figures.peak_live_bytes + least_wait_slack});
     // Blocked memory is no sign of fragmentation, and remapping around it would cause some.
@@ -34,11 +35,6 @@ class SlackPolicy final : public Policy {
   }
 
  private:
-  // Whoever asks for this little would rather remap for ever than hold more.
-  static constexpr double kFirmSlack = 0.05;
-  // A fraction of a small peak is not even a chunk, and no wait is worth so little.
-  static constexpr uint64_t kLeastWaitSlack = uint64_t{64} << 20;
-
   // Grows without bound for as long as remaps cost driver calls. So a repeating workload must
   // either go quiet or fill the device.
   double WidenedSlack(const Figures& figures) const {

@@ -12,35 +12,19 @@ Bytes Arena::reserved_bytes() const {
   return total;
 }
 
-std::vector<Address> Arena::BackedSlots() const {
-  std::vector<Address> slots;
-  ForEachSpan([&](const Span* span) {
-    if (span->Is(State::kHole)) return;
-    for (Address slot = span->address.RoundUp(kind_.size); slot < span->end(); slot += kind_.size)
-      slots.push_back(slot);
-  });
-  return slots;
-}
-
 Span* Arena::TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patience) {
   const auto block_in = [&](const Span* span) {
     return Range::At(span->address.RoundUp(alignment), size);
   };
   Span* span = Find(size, stream, patience);
-  if (span != nullptr && alignment == kBlockStep) return Take(span, size);
+
   if (span != nullptr && block_in(span).end > span->end()) {
     span = Find(size + alignment - kBlockStep, stream, patience);
   }
   return span == nullptr ? nullptr : TakeRange(span, block_in(span));
 }
 
-Span* Arena::TakeByRoutine(Bytes size, Bytes alignment, StreamId stream) {
-  const absl::Span<const Routine::Place> places = routine_.PlacesFor(live_, size);
-  if (places.empty()) return TakeAligned(size, alignment, stream, kQuickSearch);
-  settled_apart_ = true;
-  const auto [address, missed] = places.front();
-  if (missed || !address.AlignedTo(alignment)) return nullptr;
-  const Range block = Range::At(address, size);
+Span* Arena::TakeAt(Range block, StreamId stream) {
   Span* span = lanes_.OfStream(stream).FindAround(block);
   if (span == nullptr) span = lanes_.settled().FindAround(block);
   return span == nullptr ? nullptr : TakeRange(span, block);
@@ -52,7 +36,7 @@ Span* Arena::TakeRange(Span* span, Range block) {
 }
 
 void Arena::AddRegion(Range reservation) {
-  const Range slots = reservation.Inner(kind_.size);
+  const Range slots = reservation.Inner(chunk_size());
   Region& region = regions_.emplace_back();
   region.reservation = reservation;
   region.first_edge.address = slots.begin;
@@ -67,38 +51,24 @@ void Arena::AddRegion(Range reservation) {
   FileHole(hole);
 }
 
-std::vector<Range> Arena::DropEmptyRegions(absl::FunctionRef<bool(Range)> may_drop) {
-  std::vector<Range> dropped;
+void Arena::DropRegion(Range reservation) {
   regions_.remove_if([&](const Region& region) {
-    Span* only = region.first_edge.after;
-    if (!only->Is(State::kHole) || only->after != &region.last_edge) return false;
-    if (!may_drop(region.reservation)) return false;
-    holes_.Remove(only);
-    spans_.Return(only);
-    dropped.push_back(region.reservation);
+    if (region.reservation != reservation) return false;
+    holes_.Remove(region.first_edge.after);
+    spans_.Return(region.first_edge.after);
     return true;
   });
-  return dropped;
 }
 
-Span* Arena::SpanAt(Address address) const {
-  for (const Region& region : regions_) {
-    if (!region.slots().Contains(address)) continue;
-    Span* span = region.first_edge.after;
-    while (span->end() <= address) span = span->after;
-    return span;
-  }
-  return nullptr;
-}
-
-Span* Arena::VacancyAt(Address address) const {
-  Span* found = nullptr;
-  const auto consider = [&](Span* span) {
-    if (span->range().Contains(address)) found = span;
-  };
-  ForEachHole(consider);
-  if (found == nullptr) ForEachFree(Bytes(), consider);
-  return found;
+Vacancy Arena::Copy(Span* span) const {
+  return {.arena = ref_,
+          .span = span,
+          .range = span->range(),
+          .pending = span->pending,
+          .hole = span->Is(State::kHole),
+          .ends_region = span->after->Is(State::kEdge),
+          .holes_beside =
+              static_cast<uint8_t>(span->before->Is(State::kHole) + span->after->Is(State::kHole))};
 }
 
 Span* Arena::Claim(Span* hint, Range range) {
@@ -158,7 +128,7 @@ void Arena::MakeFree(Span* slot, const Pending& pending) {
 
 void Arena::RevisePending(absl::FunctionRef<Pending(const Span&)> revise) {
   Revisions revised;
-  ForEachPending(Bytes(), [&](Span* span) {
+  lanes_.ForEachPending([&](Span* span) {
     if (const Pending now = revise(*span); now != span->pending) revised.emplace_back(span, now);
   });
   Refile(revised);
@@ -178,7 +148,7 @@ void Arena::MergeSettledInto(absl::FunctionRef<bool(const Span&)> wanted) {
 
 Arena::Revisions Arena::PendingSpans(absl::FunctionRef<bool(const Span&)> wanted) const {
   Revisions spans;
-  ForEachPending(Bytes(), [&](Span* span) {
+  lanes_.ForEachPending([&](Span* span) {
     if (wanted(*span)) spans.emplace_back(span, span->pending);
   });
   return spans;
@@ -235,7 +205,8 @@ absl::Status Arena::Audit() const {
       if (span == &region.last_edge) break;
       UNFRAG_AUDIT(!span->size.empty() && span->range().Inner(kBlockStep) == span->range());
       if (span->Is(State::kHole)) {
-        UNFRAG_AUDIT(span->range().Inner(kind_.size) == span->range() && !before->Is(State::kHole));
+        UNFRAG_AUDIT(span->range().Inner(chunk_size()) == span->range() &&
+                     !before->Is(State::kHole));
       } else if (span->Is(State::kFree)) {
         UNFRAG_AUDIT(!before->Is(State::kFree) || !Mergeable(before->pending, span->pending));
       } else {
@@ -253,9 +224,9 @@ absl::Status Arena::Audit() const {
       if (!span->Is(state) || span->pending.settled() != settled) ++misfiled;
     };
   };
-  ForEachHole(count(State::kHole, true));
-  ForEachSettled(Bytes(), count(State::kFree, true));
-  ForEachPending(Bytes(), count(State::kFree, false));
+  holes_.ForEach(count(State::kHole, true));
+  lanes_.settled().ForEach(count(State::kFree, true));
+  lanes_.ForEachPending(count(State::kFree, false));
   UNFRAG_AUDIT(filed == to_be_filed && misfiled == 0);
   UNFRAG_AUDIT(live == live_ && backed == backed_);
   return absl::OkStatus();

@@ -1,7 +1,6 @@
 #ifndef UNFRAG_LIB_SPACE_ARENA_H_
 #define UNFRAG_LIB_SPACE_ARENA_H_
 
-#include <limits>
 #include <list>
 #include <utility>
 #include <vector>
@@ -12,8 +11,8 @@
 #include "lib/base/pending.h"
 #include "lib/base/units.h"
 #include "lib/space/lanes.h"
-#include "lib/space/routine.h"
 #include "lib/space/span.h"
+#include "lib/space/vacancy.h"
 #include "unfrag/types.h"
 
 namespace unfrag::internal {
@@ -21,52 +20,49 @@ namespace unfrag::internal {
 // The addresses that one kind of chunk backs, and what each stretch of them is doing. Chunks sit
 // in "slots", at multiples of their size. Pure bookkeeping: no driver, no lock.
 //
-// No stream may use both of two neighbouring free spans: such spans are merged. But from the
-// first request that has a place in the routine until MergeSettled, settled memory is kept apart
+// No stream may use both of two neighbouring free spans: such spans are merged. But from
+// KeepSettledApart until MergeSettled, settled memory is kept apart
 // from pending memory. Merged, it would belong to one stream, and the places in it may be
 // another's.
 class Arena {
  public:
   struct Region {
     Range slots() const { return {first_edge.address, last_edge.address}; }
+    bool empty() const {
+      return first_edge.after->Is(Span::State::kHole) && first_edge.after->after == &last_edge;
+    }
 
     Range reservation;
     Span first_edge;
     Span last_edge;
   };
-  // How far Find looks among spans that are about the right size.
-  static constexpr int kQuickSearch = 4;
-  static constexpr int kFullSearch = std::numeric_limits<int>::max();
 
-  Arena(PoolId pool, ChunkKind kind, SpanStore& spans)
-      : pool_(pool), kind_(kind), spans_(spans), routine_(kind.size) {}
+  Arena(PoolId pool, ChunkKind kind, bool small_blocks) : ref_{this, pool, kind, small_blocks} {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  PoolId pool() const { return pool_; }
-  ChunkKind kind() const { return kind_; }
-  Bytes chunk_size() const { return kind_.size; }
+  const ArenaRef& ref() const { return ref_; }
+  Bytes chunk_size() const { return ref_.kind.size; }
   Bytes live_bytes() const { return live_; }
   Bytes backed_bytes() const { return backed_; }  // All but the holes.
   Bytes reserved_bytes() const;
-  std::vector<Address> BackedSlots() const;
-  Bytes AboutLongestSettled() const { return lanes_.settled().AboutLongest(); }
+
   const std::list<Region>& regions() const { return regions_; }
-  Routine& routine() { return routine_; }
-  const Routine& routine() const { return routine_; }
+  size_t span_capacity() const { return spans_.capacity(); }
 
   // --- Hits ---
 
-  // Makes a block live: in its place if the routine has one for it, and else where it fits best.
-  // Null if that takes more than one free span that `stream` may use now.
-  Span* Hit(Bytes size, Bytes alignment, StreamId stream) {
-    if (routine_.followed()) [[unlikely]] {
-      return TakeByRoutine(size, alignment, stream);
-    }
-    if (alignment != kBlockStep) return TakeAligned(size, alignment, stream, kQuickSearch);
-    Span* span = Find(size, stream, kQuickSearch);
+  // Makes a block live where it fits best. Null if no free span that `stream` may use now holds it.
+  Span* TakeBestFit(Bytes size, Bytes alignment, StreamId stream, int patience) {
+    if (alignment != kBlockStep) [[unlikely]]
+      return TakeAligned(size, alignment, stream, patience);
+    Span* span = Find(size, stream, patience);
     return span == nullptr ? nullptr : Take(span, size);
   }
+
+  // The same for exactly `block`.
+  Span* TakeAt(Range block, StreamId stream);
+  void KeepSettledApart() { settled_apart_ = true; }
 
   // The best free span for `size` that `stream` may use now, or null.
   Span* Find(Bytes size, StreamId stream, int patience) {
@@ -94,9 +90,6 @@ class Arena {
     return span;
   }
 
-  // As Find and Take together, for any alignment.
-  Span* TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patience);
-
   // Frees a live span, which `span->pending` may still touch.
   void Free(Span* span) {
     live_ -= span->size;
@@ -106,12 +99,8 @@ class Arena {
   // --- Misses ---
 
   void AddRegion(Range reservation);
-  // Forgets the regions that are one hole and that `may_drop` accepts. Returns their reservations.
-  std::vector<Range> DropEmptyRegions(absl::FunctionRef<bool(Range)> may_drop);
-  // The span that holds `address`, or null. Walks its region.
-  Span* SpanAt(Address address) const;
-  // The same for a free span or a hole. Looks at no live block.
-  Span* VacancyAt(Address address) const;
+  // For an empty one.
+  void DropRegion(Range reservation);
 
   // Sets aside the free spans and holes in `range`, looking for it from `hint` upwards, and returns
   // the first. Spans are only split here, so other hints stay good.
@@ -141,24 +130,14 @@ class Arena {
 
   // --- Inspection. Visitors must not change the arena. ---
 
-  // These three visit every such free span of at least `size`, and perhaps a few just under.
-  template <typename Visit>
-  void ForEachPending(Bytes size, Visit visit) const {
-    lanes_.ForEachPending(size, visit);
+  Vacancy Copy(Span* span) const;
+  const SizeBins& holes() const { return holes_; }
+  const Lanes& lanes() const { return lanes_; }
+  // Where a free span or a hole is filed.
+  const SizeBins& BinsOf(const Span* span) {
+    return span->Is(Span::State::kHole) ? holes_ : lanes_.For(span->pending);
   }
-  template <typename Visit>
-  void ForEachSettled(Bytes size, Visit visit) const {
-    lanes_.settled().ForEach(size, visit);
-  }
-  template <typename Visit>
-  void ForEachFree(Bytes size, Visit visit) const {
-    ForEachSettled(size, visit);
-    ForEachPending(size, visit);
-  }
-  template <typename Visit>
-  void ForEachHole(Visit visit) const {
-    holes_.ForEach(Bytes(), visit);
-  }
+
   template <typename Visit>
   void ForEachSpan(Visit visit) const {
     for (const Region& region : regions_) {
@@ -182,7 +161,8 @@ class Arena {
   // cut again, and is best cut from the front every time.
   bool BetterAtBack(const Span* span, Bytes size) const {
     const Bytes rest = span->size - size;
-    if (rest.empty() || rest > kind_.size * 2 || span->after->Is(Span::State::kHole)) return false;
+    if (rest.empty() || rest > chunk_size() * 2 || span->after->Is(Span::State::kHole))
+      return false;
     const Bytes kept_in_front = WholeChunksIn(Range::At(span->address, rest));
     const Bytes kept_behind = WholeChunksIn(Range::At(span->address + size, rest));
     return kept_in_front == kept_behind ? span->before->Is(Span::State::kHole)
@@ -191,7 +171,7 @@ class Arena {
 
   // With masks, as a hit has no time to divide. Only a guess if the chunk size is no power of two.
   Bytes WholeChunksIn(Range range) const {
-    const uint64_t mask = kind_.size.LargestPowerOfTwoFactor().count() - 1;
+    const uint64_t mask = chunk_size().LargestPowerOfTwoFactor().count() - 1;
     return Range{Address((range.begin.value() + mask) & ~mask), Address(range.end.value() & ~mask)}
         .size();
   }
@@ -206,7 +186,7 @@ class Arena {
     return block;
   }
 
-  [[gnu::noinline]] Span* TakeByRoutine(Bytes size, Bytes alignment, StreamId stream);
+  [[gnu::noinline]] Span* TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patience);
   Span* TakeRange(Span* span, Range block);
 
   bool Mergeable(const Pending& a, const Pending& b) const {
@@ -271,13 +251,12 @@ class Arena {
   void Unfile(Span* span);
   Span* FuseClaim(Span* first, Range range);
 
-  const PoolId pool_;
-  const ChunkKind kind_;
-  SpanStore& spans_;
+  const ArenaRef ref_;
+  SpanStore spans_;
   Bytes live_;
   Bytes backed_;
   bool settled_apart_ = false;
-  Routine routine_;
+
   Lanes lanes_;
   SizeBins holes_;
   std::list<Region> regions_;

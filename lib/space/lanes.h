@@ -1,8 +1,10 @@
 #ifndef UNFRAG_LIB_SPACE_LANES_H_
 #define UNFRAG_LIB_SPACE_LANES_H_
 
+#include <algorithm>
 #include <array>
 #include <memory>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "lib/base/pending.h"
@@ -29,8 +31,21 @@ class Lanes {
   }
 
   template <typename Visit>
-  void ForEachPending(Bytes size, Visit visit) const {
-    for (const auto& [stream, bins] : pending_) bins->ForEach(size, visit);
+  void ForEachPending(Visit visit) const {
+    for (const auto& [stream, bins] : pending_) bins->ForEach(visit);
+  }
+
+  bool any_pending() const {
+    return std::any_of(pending_.begin(), pending_.end(),
+                       [](const auto& lane) { return !lane.second->empty(); });
+  }
+  // The lanes that hold any pending span. They last until DropEmpty.
+  std::vector<const SizeBins*> PendingLanes() const {
+    std::vector<const SizeBins*> lanes;
+    for (const auto& [stream, bins] : pending_) {
+      if (!bins->empty()) lanes.push_back(bins.get());
+    }
+    return lanes;
   }
 
   // Streams come and go; their lanes must not pile up.

@@ -53,10 +53,8 @@ class SizeBins {
 
   // The span that holds all of `range`, or null. Looks at each that is long enough, shortest first.
   Span* FindAround(Range range) const {
-    for (unsigned bin = NextUsed(BinOf(range.size())); bin != kBins; bin = NextUsed(bin + 1)) {
-      for (Span* span = heads_[bin]; span != nullptr; span = span->filed.next) {
-        if (span->address <= range.begin && range.end <= span->end()) return span;
-      }
+    for (Span* span = First(range.size()); span != nullptr; span = Next(span)) {
+      if (span->address <= range.begin && range.end <= span->end()) return span;
     }
     return nullptr;
   }
@@ -69,12 +67,21 @@ class SizeBins {
     return longest;
   }
 
-  // Visits all spans of at least `size` and perhaps a few just under. `visit` must not refile any.
+  // These go through all spans of at least `size` and perhaps a few just under, the shortest bin
+  // first. Null at the end.
+  Span* First(Bytes size) const { return FirstFromBin(BinOf(size)); }
+  Span* Next(const Span* span) const {
+    return span->filed.next != nullptr ? span->filed.next : FirstFromBin(span->bin + 1);
+  }
+  Span* FirstFromBin(unsigned bin) const {
+    const unsigned used = NextUsed(bin);
+    return used == kBins ? nullptr : heads_[used];
+  }
+
+  // `visit` must not refile any.
   template <typename Visit>
-  void ForEach(Bytes size, Visit visit) const {
-    for (unsigned bin = NextUsed(BinOf(size)); bin != kBins; bin = NextUsed(bin + 1)) {
-      for (Span* span = heads_[bin]; span != nullptr; span = span->filed.next) visit(span);
-    }
+  void ForEach(Visit visit) const {
+    for (Span* span = First(Bytes()); span != nullptr; span = Next(span)) visit(span);
   }
 
  private:

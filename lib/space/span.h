@@ -1,7 +1,9 @@
 #ifndef UNFRAG_LIB_SPACE_SPAN_H_
 #define UNFRAG_LIB_SPACE_SPAN_H_
 
+#include <algorithm>
 #include <cstdint>
+#include <forward_list>
 #include <utility>
 #include <vector>
 
@@ -20,12 +22,13 @@ struct Span {
     kHole,         // No chunk has its home here. Whole chunk slots only.
     kClaimedFree,  // Set aside by a miss while it calls the driver.
     kClaimedHole,
-    kEdge,  // Empty; marks each end of a region.
+    kEdge,    // Empty; marks each end of a region.
+    kUnused,  // Back in its store.
   };
   // What keeps a live block off the quick path of Free.
   enum Flag : uint8_t {
     kRawOwner = 1 << 0,  // Holds a reference to its stream.
-    kNoted = 1 << 1,     // Has a tag, raw users or exports in a side table.
+    kExtras = 1 << 1,    // Has a tag, raw users or more in a side table.
     kGrowable = 1 << 2,
     kAsleep = 1 << 3,
     kStreamless = 1 << 4,
@@ -50,6 +53,7 @@ struct Span {
     struct {
       Arena* arena;
       uint64_t requested;
+      Span* next_in_bucket;
     } live;
   };
   // For a live block: what its free will leave behind, but for the tick.
@@ -59,25 +63,32 @@ struct Span {
   uint8_t flags = 0;
 };
 
-// Recycles spans, so that a warm allocator never calls the heap.
+// Recycles one arena's spans, so that a warm allocator never calls the system's heap. Their memory
+// lasts as long as the arena, so an old pointer can still be checked.
 class SpanStore {
  public:
+  size_t capacity() const { return capacity_; }
+
   Span* Take() {
     if (unused_ == nullptr) [[unlikely]]
       Refill();
     return std::exchange(unused_, unused_->after);
   }
-  void Return(Span* span) { span->after = std::exchange(unused_, span); }
+  void Return(Span* span) {
+    span->state = Span::State::kUnused;
+    span->after = std::exchange(unused_, span);
+  }
 
  private:
   [[gnu::noinline]] void Refill() {
-    constexpr size_t kSlabSpans = 256;
-    std::vector<Span>& slab = slabs_.emplace_back(kSlabSpans);
+    std::vector<Span>& slab = slabs_.emplace_front(std::clamp<size_t>(capacity_, 8, 256));
+    capacity_ += slab.size();
     for (Span& span : slab) Return(&span);
   }
 
   Span* unused_ = nullptr;
-  std::vector<std::vector<Span>> slabs_;
+  size_t capacity_ = 0;
+  std::forward_list<std::vector<Span>> slabs_;
 };
 
 }  // namespace unfrag::internal

@@ -112,7 +112,7 @@ absl::Status StreamTracker::FenceAttached(StreamSet streams) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Outlook> StreamTracker::Poll(StreamId viewer) {
+absl::StatusOr<StreamProgress> StreamTracker::Poll(StreamId viewer) {
   const Guard guard(mutex_);
   const Tick tick = now_++;
   capture_seen_ = false;
@@ -126,7 +126,7 @@ absl::StatusOr<Outlook> StreamTracker::Poll(StreamId viewer) {
   return LookLocked(viewer);
 }
 
-Outlook StreamTracker::Look(StreamId viewer) const {
+StreamProgress StreamTracker::Look(StreamId viewer) const {
   const Guard guard(mutex_);
   return LookLocked(viewer);
 }
@@ -237,12 +237,12 @@ absl::Status StreamTracker::FenceLazily(Tracked& stream, Tick tick) {
 void StreamTracker::ForgetFinished() {
   // A few raw streams are kept for their events, since they are likely to come back.
   constexpr size_t kWorthKeeping = 32;
-  const bool crowded = streams_.size() > kWorthKeeping;
+  const bool many = streams_.size() > kWorthKeeping;
   absl::flat_hash_set<StreamId> forgotten;
   for (auto entry = streams_.begin(); entry != streams_.end();) {
     auto& [id, stream] = *entry;
     const bool finished = stream.holds == 0 && stream.passed() == kEndOfTime - 1;
-    const bool unwanted = finished && (stream.mode != Tracked::Mode::kRaw || crowded);
+    const bool unwanted = finished && (stream.mode != Tracked::Mode::kRaw || many);
     if (!unwanted || !stream.fences.DestroyEvents(driver_).ok()) {
       ++entry;
       continue;
@@ -262,13 +262,13 @@ void StreamTracker::ForgetFinished() {
   }
 }
 
-Outlook StreamTracker::LookLocked(StreamId viewer) const {
+StreamProgress StreamTracker::LookLocked(StreamId viewer) const {
   // Frees from now on may come from streams that are not known yet.
   const Tick horizon = now() - 1;
-  Outlook outlook = {.done = Progress(horizon),
-                     .ordered = Progress(horizon),
-                     .fenced = horizon,
-                     .capturing = capture_announced_ || capture_seen_};
+  StreamProgress progress = {.done = Progress(horizon),
+                             .ordered = Progress(horizon),
+                             .fenced = horizon,
+                             .capturing = capture_announced_ || capture_seen_};
   const auto ours = streams_.find(viewer);
   for (const auto& [id, stream] : streams_) {
     Tick ordered = id == viewer ? horizon : stream.passed();
@@ -276,11 +276,11 @@ Outlook StreamTracker::LookLocked(StreamId viewer) const {
       const auto waited = ours->second.ordered_after.find(id);
       if (waited != ours->second.ordered_after.end()) ordered = std::max(ordered, waited->second);
     }
-    outlook.done.HoldBack(id, stream.passed(), MayUseUndeclared(stream));
-    outlook.ordered.HoldBack(id, ordered, MayUseUndeclared(stream));
-    outlook.fenced = std::min(outlook.fenced, stream.unfenced_from - 1);
+    progress.done.HoldBack(id, stream.passed(), MayUseUndeclared(stream));
+    progress.ordered.HoldBack(id, ordered, MayUseUndeclared(stream));
+    progress.fenced = std::min(progress.fenced, stream.unfenced_from - 1);
   }
-  return outlook;
+  return progress;
 }
 
 }  // namespace unfrag::internal

@@ -16,16 +16,8 @@
 
 namespace unfrag::internal {
 
-// The state of all queued work, as it bears on one stream.
-struct Outlook {
-  bool CanAwait(const Pending& work) const { return !capturing && work.tick <= fenced; }
-
-  Progress done;     // What the host has seen end.
-  Progress ordered;  // What the stream's next work will run after.
-  Tick fenced = 0;   // Work up to this tick has events to wait on.
-  // While any capture runs, nobody waits and nothing is unmapped.
-  bool capturing = false;
-};
+// The legacy stream has two spellings.
+inline Stream Canonical(Stream stream) { return stream == CU_STREAM_LEGACY ? nullptr : stream; }
 
 // Knows when freed memory may be reused or unmapped. An attached stream gets a fence when someone
 // asks; a raw one may be gone by then, so it gets one at each free. Thread-safe, but Poll, the
@@ -59,9 +51,9 @@ class StreamTracker {
   // Fences those of `streams` that are attached, and asks nothing.
   absl::Status FenceAttached(StreamSet streams);
   // Fences the attached streams and finds out what has ended.
-  absl::StatusOr<Outlook> Poll(StreamId viewer);
+  absl::StatusOr<StreamProgress> Poll(StreamId viewer);
   // What is known already, with no driver call.
-  Outlook Look(StreamId viewer) const;
+  StreamProgress Look(StreamId viewer) const;
   // Orders the stream's next work after `work`. Says whether that took a wait.
   absl::StatusOr<bool> OrderAfter(StreamId waiter, const Pending& work);
   // Blocks until every fence is complete. Says whether there was any.
@@ -87,7 +79,7 @@ class StreamTracker {
   absl::Status FenceRaw(Tracked& stream, Tick tick) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status FenceLazily(Tracked& stream, Tick tick) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  Outlook LookLocked(StreamId viewer) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  StreamProgress LookLocked(StreamId viewer) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MayUseUndeclared(const Tracked& stream) const {
     return undeclared_uses_ && stream.mode != Tracked::Mode::kRaw;
   }

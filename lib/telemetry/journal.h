@@ -1,56 +1,54 @@
 #ifndef UNFRAG_LIB_TELEMETRY_JOURNAL_H_
 #define UNFRAG_LIB_TELEMETRY_JOURNAL_H_
 
-#include <algorithm>
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <vector>
 
+#include "lib/base/locks.h"
+#include "lib/base/pending.h"
+#include "lib/base/units.h"
+#include "lib/streams/stream_tracker.h"
 #include "lib/telemetry/trace_writer.h"
 #include "unfrag/telemetry.h"
 
 namespace unfrag::internal {
 
-// Where events go: a bounded history, a trace file, both or neither.
+// Where events go: a bounded history, a trace file, both or neither. Thread-safe.
 class Journal {
  public:
-  bool active() const { return active_; }
+  Journal(const StreamTracker& streams, uint64_t limit)
+      : streams_(streams), active_(limit > 0), limit_(limit) {}
 
-  void SetTrace(std::unique_ptr<TraceWriter> trace) {
-    trace_ = std::move(trace);
-    SetLimit(limit_);
-  }
+  bool active() const { return active_.load(std::memory_order_relaxed); }
+  void SetLimit(uint64_t limit);
+  void SetTrace(std::unique_ptr<TraceWriter> trace);
 
-  void SetLimit(uint64_t limit) {
-    limit_ = limit;
-    active_ = limit_ > 0 || trace_ != nullptr;
-    while (history_.size() > limit_) history_.pop_front();
-  }
+  // Gives an event its place in the order. Quick enough to call under another lock.
+  void Queue(Event::Kind kind, Range range, StreamId stream, PoolId pool);
+  // Stores and writes all that is queued.
+  [[gnu::noinline]] void Flush();
+  void Add(Event::Kind kind, Range range = {}, StreamId stream = StreamId::kNone,
+           PoolId pool = PoolId::kDefault);
+  // Follows a refusal: the most that could be held then.
+  void AddCapacity(uint64_t bytes);
 
-  void Add(Event event) {
-    event.sequence = next_sequence_++;
-    if (trace_ != nullptr) trace_->Write(event);
-    if (limit_ == 0) return;
-    if (history_.size() == limit_) history_.pop_front();
-    history_.push_back(event);
-  }
-
-  void AddCapacity(uint64_t bytes) {
-    if (trace_ != nullptr) trace_->WriteCapacity(bytes);
-  }
-
-  std::vector<Event> Since(uint64_t sequence) const {
-    return {std::partition_point(history_.begin(), history_.end(),
-                                 [&](const Event& event) { return event.sequence < sequence; }),
-            history_.end()};
-  }
+  std::vector<Event> Since(uint64_t sequence) const;
 
  private:
-  bool active_ = false;
-  uint64_t limit_ = 0;
-  uint64_t next_sequence_ = 0;
-  std::deque<Event> history_;
-  std::unique_ptr<TraceWriter> trace_;
+  const StreamTracker& streams_;
+  std::atomic<bool> active_;
+
+  SpinLock queue_lock_;
+  std::vector<Event> queue_ ABSL_GUARDED_BY(queue_lock_);
+
+  mutable Mutex mutex_;
+  std::vector<Event> flushing_ ABSL_GUARDED_BY(mutex_);
+  uint64_t limit_ ABSL_GUARDED_BY(mutex_);
+  uint64_t next_sequence_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::deque<Event> history_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<TraceWriter> trace_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace unfrag::internal

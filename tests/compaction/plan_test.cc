@@ -11,8 +11,10 @@ namespace {
 class Planner {
  public:
   explicit Planner(std::string_view picture) : drawn_(picture), width_(picture.size()) {
-    for (const Address slot : drawn_.arena.BackedSlots()) {
-      table_.AddAlias(slot, table_.Add(Handle{}, drawn_.arena.kind()));
+    for (size_t i = 0; i < width_; ++i) {
+      if (picture[i] == '.') continue;
+      const Address slot = DrawnArena::SlotAt(i);
+      table_.AddAlias(slot, table_.Add(Handle{}, drawn_.arena.ref().kind));
       table_.MarkAccessible(slot);
       table_.MoveIn(slot);
     }
@@ -21,7 +23,7 @@ class Planner {
   // Leaves an old mapping in a hole. Its chunk is spare, and `users` may still use both.
   void AddSpare(size_t hole, const Pending& users) {
     const Range slot = Range::At(DrawnArena::SlotAt(hole), DrawnArena::kSlot);
-    table_.AddAlias(slot.begin, table_.Add(Handle{}, drawn_.arena.kind()));
+    table_.AddAlias(slot.begin, table_.Add(Handle{}, drawn_.arena.ref().kind));
     table_.MarkAccessible(slot.begin);
     table_.MoveIn(slot.begin);
     table_.MoveOut(slot, users);
@@ -29,10 +31,18 @@ class Planner {
 
   // Draws the plan: = kept in place, + created, m moved in, r revived, ^ moved out.
   std::string PlanFor(size_t slots, size_t eager_slots, size_t most_new_slots) {
-    const Donors donors({&drawn_.arena}, table_, drawn_.arena.kind(), StreamId{1});
+    std::vector<Vacancy> vacancies;
+    std::vector<Vacancy> free;
+    drawn_.arena.ForEachSpan([&](Span* span) {
+      if (span->Is(Span::State::kLive) || !span->pending.UsableBy(StreamId{1})) return;
+      vacancies.push_back(drawn_.arena.Copy(span));
+      if (span->Is(Span::State::kFree)) free.push_back(vacancies.back());
+    });
+    const Donors donors(free, table_, drawn_.arena.ref().kind, StreamId{1});
     const Progress nothing_has_ended;
-    const Scene scene = {drawn_.arena, table_, donors, &nothing_has_ended, StreamId{1}};
     const Bytes slot = DrawnArena::kSlot;
+    const auto keep_mapped = [](Address) { return false; };
+    const Scene scene = {slot, vacancies, table_, donors, &nothing_has_ended, keep_mapped};
     const std::optional<Plan> plan =
         PlanCheapest(scene, FindWindows(scene, slot * slots, kBlockStep),
                      {slot * eager_slots, slot * most_new_slots});
@@ -54,7 +64,7 @@ class Planner {
  private:
   DrawnArena drawn_;
   size_t width_;
-  ChunkCounters counters_;
+  Counters counters_;
   ChunkTable table_{counters_};
 };
 

@@ -1,3 +1,4 @@
+#include "lib/policy/tuning.h"
 #include "tests/space/drawn_arena.h"
 #include "tests/support/expect.h"
 
@@ -20,7 +21,7 @@ TEST(ArenaTest, NeighboursMergeWhenTheirWorkEnds) {
 TEST(ArenaTest, AStreamFindsSettledMemoryAndItsOwnButNotAnothers) {
   DrawnArena drawn("o#11#222#");
   const auto found = [&](size_t slots, StreamId stream) {
-    const Span* span = drawn.arena.Find(DrawnArena::kSlot * slots, stream, Arena::kFullSearch);
+    const Span* span = drawn.arena.Find(DrawnArena::kSlot * slots, stream, kFullSearch);
     return span == nullptr ? 0 : span->size / DrawnArena::kSlot;
   };
   EXPECT_EQ(found(1, StreamId{1}), 1U);
@@ -30,26 +31,35 @@ TEST(ArenaTest, AStreamFindsSettledMemoryAndItsOwnButNotAnothers) {
   EXPECT_EQ(found(2, StreamId::kNone), 0U);
 }
 
+TEST(ArenaTest, AnExactRangeIsTakenOnlyIfItIsReady) {
+  const Range block = Range::At(DrawnArena::SlotAt(3), DrawnArena::kSlot);
+  for (const char* picture : {"oo#2#", "ooo#o", "ooo.o"}) {
+    EXPECT_EQ(DrawnArena(picture).arena.TakeAt(block, StreamId{1}), nullptr) << picture;
+  }
+  DrawnArena drawn("o#ooooo#");
+  drawn.arena.TakeAt(block, StreamId{1});
+  EXPECT_EQ(drawn.Draw(), "o # o # ooo #");
+}
+
 TEST(ArenaTest, TheOpenEndIsTakenLast) {
   DrawnArena drawn("ooo#o...");
-  EXPECT_EQ(drawn.arena.Find(DrawnArena::kSlot, StreamId{1}, Arena::kQuickSearch),
-            drawn.arena.SpanAt(DrawnArena::SlotAt(0)));
+  EXPECT_EQ(drawn.arena.Find(DrawnArena::kSlot, StreamId{1}, kQuickSearch), drawn.At(0));
 }
 
 TEST(ArenaTest, AClaimHidesItsRangeAndCanBeUndone) {
   DrawnArena drawn("#11..oo#");
   const std::string before = drawn.Draw();
   const Range range = {DrawnArena::SlotAt(2), DrawnArena::SlotAt(6)};
-  Span* claim = drawn.arena.Claim(drawn.arena.SpanAt(range.begin), range);
-  EXPECT_EQ(drawn.arena.Find(DrawnArena::kSlot * 2, StreamId{1}, Arena::kFullSearch), nullptr);
+  Span* claim = drawn.arena.Claim(drawn.At(2), range);
+  EXPECT_EQ(drawn.arena.Find(DrawnArena::kSlot * 2, StreamId{1}, kFullSearch), nullptr);
   drawn.arena.Unclaim(claim, range);
   EXPECT_EQ(drawn.Draw(), before);
   EXPECT_OK(drawn.arena.Audit());
 }
 
-TEST(ArenaTest, TheAuditNoticesBooksThatDoNotBalance) {
+TEST(ArenaTest, TheAuditNoticesASpanInTheWrongState) {
   DrawnArena drawn("#o#");
-  drawn.arena.SpanAt(DrawnArena::SlotAt(0))->state = Span::State::kFree;
+  drawn.At(0)->state = Span::State::kFree;
   EXPECT_ERROR(drawn.arena.Audit(), kInternal, "audit failed");
 }
 

@@ -27,11 +27,11 @@ class DrawnArena {
     for (size_t i = 0; i < picture.size(); ++i) {
       if (picture[i] == '.') continue;
       const Range slot = Range::At(SlotAt(i), kSlot);
-      arena.MakeLive(arena.Claim(arena.SpanAt(slot.begin), slot), slot, slot, {}, {});
+      arena.MakeLive(arena.Claim(At(i), slot), slot, slot, {}, {});
     }
     for (size_t i = 0; i < picture.size(); ++i) {
       if (picture[i] == '.' || picture[i] == '#') continue;
-      Span* span = arena.SpanAt(SlotAt(i));
+      Span* span = At(i);
       span->pending = picture[i] == 'o' ? Pending() : PendingOn(StreamId(picture[i] - '0'));
       arena.Free(span);
     }
@@ -50,8 +50,13 @@ class DrawnArena {
     return picture;
   }
 
-  SpanStore spans;
-  Arena arena{PoolId::kDefault, {kSlot}, spans};
+  Span* At(size_t slot) const {
+    Span* span = arena.regions().front().first_edge.after;
+    while (span->end() <= SlotAt(slot)) span = span->after;
+    return span;
+  }
+
+  Arena arena{PoolId::kDefault, {kSlot}, /*small_blocks=*/false};
 };
 
 }  // namespace unfrag::internal

@@ -1,0 +1,204 @@
+#include "lib/allocator/remapper.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
+#include "lib/base/status.h"
+#include "lib/policy/footprint_policy.h"
+
+namespace unfrag::internal {
+namespace {
+
+// In a new region, where nothing is mapped yet.
+Bytes ChunksNeeded(const Request& request) {
+  const Bytes chunk = request.arena.chunk_size();
+  // If the chunk size is no power of two, an aligned block may have to start inside a chunk.
+  const Bytes common = chunk.LargestPowerOfTwoFactor();
+  const Bytes lead = request.alignment > common ? chunk - common : Bytes();
+  const Address* at = std::get_if<Address>(&request.target);
+  return Range::At(at != nullptr ? *at : Address(), lead + request.size).Outer(chunk).size();
+}
+
+}  // namespace
+
+absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
+  for (bool region_added = false;;) {
+    const Bytes physical = chunks_.physical();
+    const Bytes most = std::min(limit, capacity()).Beyond(physical);
+    UNFRAG_ASSIGN(const std::optional<Claimed> claimed,
+                  Prepare({std::min(most, remap_above.Beyond(physical)), most}, std::nullopt));
+    if (!claimed) {
+      const bool lacks_only_addresses = missing_ <= most && request_.anywhere();
+      if (!lacks_only_addresses || std::exchange(region_added, true)) return false;
+      address_error_ = AddRegion();
+      if (!address_error_.ok()) return false;
+      continue;
+    }
+
+    Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
+    const absl::Status status = Complete(*claimed, transaction, request_.anywhere());
+    if (status.ok()) return true;
+    if (!absl::IsResourceExhausted(status) || transaction.wanted_growth().empty()) return status;
+    // Someone else took the memory, or the page tables need some. Plan again for less.
+    const Bytes less = std::min(transaction.achieved_growth(),
+                                transaction.wanted_growth() - request_.arena.chunk_size());
+    ceiling_ = physical + (++refusals_ < kMostRefusals ? less : Bytes());
+    driver_refusal_ = status;
+  }
+}
+
+absl::StatusOr<bool> Remapper::Revive(Address address) {
+  const std::optional<Claimed> claimed = Prepare({}, address).value_or(std::nullopt);
+  if (!claimed) return false;
+  Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
+  UNFRAG_TRY(Complete(*claimed, transaction, /*chosen=*/false));
+  return true;
+}
+
+absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Growth growth,
+                                                                   std::optional<Address> cached) {
+  Heap& heap = parts_.heap;
+  int conflicts = 0;
+  const absl::Cleanup end_diversion = [&] {
+    if (conflicts >= kMostConflicts) heap.Divert(-1);
+  };
+  while (true) {
+    UNFRAG_ASSIGN(std::optional<Plan> plan, MakePlan(growth, cached));
+    if (!plan) return std::nullopt;
+    if (const std::optional<Span*> first =
+            heap.Claim(request_.arena, plan->hint, plan->Claimed(request_.arena.chunk_size()),
+                       request_.stream, plan->evictions, taker())) {
+      Reclaimer(parts_, chunks_).MoveOut(plan->evictions, request_.stream);
+      return Claimed{*std::move(plan), *first};
+    }
+    if (++conflicts == kMostConflicts) heap.Divert(+1);
+  }
+}
+
+absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Growth growth,
+                                                       std::optional<Address> cached) {
+  const Address* fixed = std::get_if<Address>(&request_.target);
+  const std::optional<Address> at = fixed != nullptr ? *fixed : cached;
+  const Donors donors = GatherDonors();
+  missing_ = ChunksNeeded(request_).Beyond(donors.total());
+  UNFRAG_ASSIGN(const std::vector<Vacancy> vacancies, CopyVacancies(at));
+  const bool caching = parts_.heap.WithCache(request_.arena, std::mem_fn(&PlacementCache::active));
+  const auto keep_mapped = [&](Address slot) {
+    return caching && parts_.heap.WithCache(
+                          request_.arena, [&](PlacementCache& cache) { return cache.Needs(slot); });
+  };
+  const Scene scene = {request_.arena.chunk_size(),
+                       vacancies,
+                       chunks_.table(),
+                       donors,
+                       progress_.capturing || cached ? nullptr : &progress_.done,
+                       keep_mapped};
+  if (const auto* slots = std::get_if<Request::Slots>(&request_.target))
+    return PlanFills(scene, *slots, {}, growth);
+  if (!at)
+    return PlanCheapest(scene, FindWindows(scene, request_.size, request_.alignment), growth);
+  std::optional<Plan> plan = PlanAt(scene, Range::At(*at, request_.size), growth);
+  if (plan && cached && !absl::c_all_of(plan->fills, std::mem_fn(&Fill::revive))) plan.reset();
+  return plan;
+}
+
+Donors Remapper::GatherDonors() const {
+  const ChunkKind kind = request_.arena.kind;
+  std::vector<Vacancy> free;
+  for (const ListedArena& listed : parts_.heap.ListedArenas()) {
+    if (!parts_.options.remap || !listed.lends || !kind.Accepts(listed.arena.kind)) continue;
+    const std::vector<Vacancy> more =
+        parts_.heap.Copy(listed.arena, {.pending = kind.size, .settled = kind.size});
+    free.insert(free.end(), more.begin(), more.end());
+  }
+  return {std::move(free), chunks_.table(), kind, taker()};
+}
+
+// Those that a block could cover, anywhere or at one address.
+absl::StatusOr<std::vector<Vacancy>> Remapper::CopyVacancies(std::optional<Address> at) const {
+  const Survey around_holes = {.holes = true, .neighbours = true};
+  const Survey all = {.pending = Bytes(), .settled = Bytes(), .holes = true};
+  std::vector<Vacancy> vacancies = parts_.heap.Copy(request_.arena, at ? all : around_holes);
+  const Range block = Range::At(at.value_or(Address()), request_.size);
+  const auto outside = [&](const Vacancy& span) { return span.range.Intersect(block).empty(); };
+  if (at) std::erase_if(vacancies, outside);
+  SortByAddress(vacancies);
+  if (at) {
+    Bytes vacant;
+    for (const Vacancy& span : vacancies) vacant += span.range.Intersect(block).size();
+    const auto ends_early = [&](const Vacancy& span) {
+      return span.ends_region && span.range.end < block.end;
+    };
+    if (vacant < block.size() || absl::c_any_of(vacancies, ends_early))
+      return absl::InvalidArgumentError("the range is not free, or not all within the pool");
+  }
+  std::erase_if(vacancies,
+                [&](const Vacancy& span) { return !span.pending.UsableBy(request_.stream); });
+  return vacancies;
+}
+
+// `chosen` says that the planner chose the address.
+absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction, bool chosen) {
+  const ArenaRef arena = request_.arena;
+  const Range range = claimed.plan.Claimed(arena.chunk_size());
+  if (absl::Status status = transaction.Map(); !status.ok()) {
+    // The donors stay spare. They return to their addresses with no driver call.
+    if (claimed.first != nullptr) parts_.heap.Unclaim(arena, claimed.first, range);
+    return status;
+  }
+  const std::pair<Pending, Pending> ends = transaction.Commit();
+  NoteFills(claimed.plan);
+  block_ = {arena};
+  if (claimed.first != nullptr)
+    block_ = parts_.heap.MakeLive(arena, claimed.first, range, claimed.plan.block, ends);
+  churn_ += transaction.churn();
+  if (parts_.options.remap && chosen && request_.pool.lends()) {
+    parts_.heap.WithCache(arena, [&](PlacementCache& cache) {
+      cache.NoteMappings(transaction.achieved_growth(), transaction.churn());
+    });
+  }
+  return absl::OkStatus();
+}
+
+void Remapper::NoteFills(const Plan& plan) const {
+  for (auto fill = plan.fills.begin(); fill != plan.fills.end();) {
+    const bool grown = fill->chunk == nullptr;
+    Range run = {fill->slot, fill->slot};
+    for (; fill != plan.fills.end() && fill->slot == run.end && (fill->chunk == nullptr) == grown;
+         ++fill) {
+      run.end += request_.arena.chunk_size();
+    }
+    if (!grown)
+      parts_.counters.Update([&](Stats& stats) { stats.remapped_bytes += run.size().count(); });
+    parts_.journal.Add(grown ? Event::Kind::kGrow : Event::Kind::kRemap, run, request_.stream,
+                       request_.pool.id);
+  }
+}
+
+absl::Status Remapper::AddRegion() {
+  const ArenaRef arena = request_.arena;
+  const Bytes least =
+      request_.size + (request_.alignment > kBlockStep ? request_.alignment : Bytes());
+  const Bytes preferred = PreferredRegionSize({.kind = arena.kind,
+                                               .default_pool = arena.pool == PoolId::kDefault,
+                                               .small_blocks = arena.small_blocks,
+                                               .block = request_.size,
+                                               .reserved = parts_.heap.Measure(arena).reserved,
+                                               .device = parts_.device_bytes});
+  absl::StatusOr<Range> range = chunks_.Reserve(least, preferred, arena.chunk_size());
+  if (!range.ok() && !progress_.capturing &&
+      Reclaimer(parts_, chunks_).ReclaimAddresses(progress_.done).ok()) {
+    range = chunks_.Reserve(least, preferred, arena.chunk_size());
+  }
+  if (range.ok()) parts_.heap.AddRegion(arena, *range);
+  return range.status();
+}
+
+// A graph replays on streams that the allocator never sees, so order on this one is not enough.
+StreamId Remapper::taker() const {
+  return request_.pool.pinned() ? StreamId::kNone : request_.stream;
+}
+
+}  // namespace unfrag::internal

@@ -1,0 +1,69 @@
+#ifndef UNFRAG_LIB_ALLOCATOR_REMAPPER_H_
+#define UNFRAG_LIB_ALLOCATOR_REMAPPER_H_
+
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "lib/allocator/parts.h"
+#include "lib/allocator/reclaimer.h"
+#include "lib/compaction/transaction.h"
+
+namespace unfrag::internal {
+
+// Builds a request's block from what its stream may use without waiting: free chunks from
+// elsewhere, and new chunks. Lives for one miss.
+class Remapper {
+ public:
+  Remapper(const Parts& parts, ChunkStore& chunks, const Request& request,
+           const StreamProgress& progress)
+      : parts_(parts), chunks_(chunks), request_(request), progress_(progress) {}
+
+  // As action::Map says, within the capacity. False if that is not enough.
+  absl::StatusOr<bool> Map(Bytes remap_above, Bytes limit);
+  // Takes `address`, if mappings that exist are enough for that.
+  absl::StatusOr<bool> Revive(Address address);
+
+  void SetCapacity(Bytes capacity) { promised_ = capacity; }
+  Bytes capacity() const { return std::min(promised_, ceiling_); }
+  Taken block() const { return block_; }
+  // The new chunks that the last Map needed.
+  Bytes missing() const { return missing_; }
+  Bytes churn() const { return churn_; }
+  const absl::Status& address_error() const { return address_error_; }
+  const absl::Status& driver_refusal() const { return driver_refusal_; }
+
+ private:
+  // A plan whose addresses and donors no hit can take any more.
+  struct Claimed {
+    Plan plan;
+    Span* first = nullptr;
+  };
+
+  // With `cached`, a plan for that address that only revives.
+  absl::StatusOr<std::optional<Claimed>> Prepare(Growth growth, std::optional<Address> cached);
+  absl::StatusOr<std::optional<Plan>> MakePlan(Growth growth, std::optional<Address> cached);
+  Donors GatherDonors() const;
+  absl::StatusOr<std::vector<Vacancy>> CopyVacancies(std::optional<Address> at) const;
+  absl::Status Complete(const Claimed& claimed, Transaction& transaction, bool chosen);
+  void NoteFills(const Plan& plan) const;
+  absl::Status AddRegion();
+  StreamId taker() const;
+
+  const Parts& parts_;
+  ChunkStore& chunks_;
+  const Request& request_;
+  const StreamProgress& progress_;
+  Taken block_;
+  Bytes promised_;
+  Bytes ceiling_{kUnlimited};  // Where the driver refused, whatever it had promised (rule 15).
+  Bytes missing_;
+  Bytes churn_;
+  int refusals_ = 0;
+  absl::Status address_error_;
+  absl::Status driver_refusal_;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_ALLOCATOR_REMAPPER_H_

@@ -1,0 +1,39 @@
+// What the memory is doing, as of the last poll.
+
+#ifndef UNFRAG_LIB_ALLOCATOR_USAGE_H_
+#define UNFRAG_LIB_ALLOCATOR_USAGE_H_
+
+#include "absl/container/btree_map.h"
+#include "absl/status/status.h"
+#include "lib/allocator/parts.h"
+#include "lib/chunks/chunk_table.h"
+
+namespace unfrag::internal {
+
+// The whole free chunks of the pools that lend them, and the spares.
+struct FreeChunks {
+  Bytes all() const { return pending + idle; }
+
+  Bytes pending;
+  Bytes idle;
+  absl::btree_map<Bytes, Bytes> by_chunk_size;  // Those that can move.
+  Bytes longest_run;                            // Of free bytes, in the default pool.
+};
+FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table);
+
+struct Occupancy {
+  Bytes live;
+  Bytes pinned;  // Free, in pinned pools.
+};
+Occupancy CountOccupancy(const Heap& heap);
+
+Stats ReadStats(const Parts& parts);
+Usage CountUsage(const Parts& parts, const ChunkTable& table, const Driver::MemoryInfo& memory,
+                 Bytes capacity);
+std::vector<Snapshot::Pool> DescribePools(const Parts& parts, const ChunkTable& table);
+// Whether the heap, the table and the counters are each sound, and agree.
+absl::Status AuditParts(const Parts& parts, const ChunkTable& table);
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_ALLOCATOR_USAGE_H_

@@ -1,0 +1,52 @@
+#include "lib/policy/footprint_policy.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/policy/slack_policy.h"
+#include "lib/policy/tuning.h"
+
+namespace unfrag::internal {
+
+FootprintPolicy::FootprintPolicy(const Options& options)
+    : marks_(options.policy != nullptr ? options.policy : std::make_shared<SlackPolicy>(options)) {}
+
+FootprintPolicy::Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
+  figures.peak_live_bytes =
+      std::max(figures.peak_live_bytes, figures.live_bytes + figures.request_bytes);
+  figures.churn_bytes = churn_.count();
+  const Policy::Decision decision = marks_->Decide(figures);
+  return {
+      .remap_above = Bytes(decision.remap_above_bytes),
+      .wait_above = Bytes(std::max(decision.remap_above_bytes, decision.wait_above_bytes)),
+      .release_above = Bytes(std::min(decision.release_above_bytes, figures.budget_bytes)),
+      .maintain_eagerly = figures.physical_bytes + growth.count() > decision.release_above_bytes ||
+                          figures.physical_bytes > figures.budget_bytes};
+}
+
+void FootprintPolicy::NoteTrim() {
+  under_pressure_ = false;
+  churn_ = churn_when_restored_ = Bytes();
+}
+
+bool FootprintPolicy::TakeTurnToRestoreMappings() {
+  return under_pressure_ && std::exchange(churn_when_restored_, churn_) != churn_;
+}
+
+std::optional<size_t> FootprintPolicy::AliasesToKeep(size_t aliases, size_t chunks, bool caching) {
+  const size_t bound = kAliasesAlwaysKept + kAliasesPerChunk * chunks;
+  if (aliases <= bound * (caching ? kCachedAliasFactor : 1)) return std::nullopt;
+  return aliases - bound / 4;  // Those that a cache leaves go a batch at a time.
+}
+
+Bytes PreferredRegionSize(const RegionNeed& need) {
+  if (need.kind.dedicated) return need.block;
+  Bytes least = need.kind.size * kLeastChunksPerRegion;
+  if (need.default_pool) {
+    least =
+        need.small_blocks ? need.device / kSmallRegionsPerDevice : need.device * kDevicesPerRegion;
+  }
+  return std::min(kMaxBytes, std::max({least, need.reserved, need.block * 2}));
+}
+
+}  // namespace unfrag::internal

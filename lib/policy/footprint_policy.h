@@ -1,0 +1,63 @@
+#ifndef UNFRAG_LIB_POLICY_FOOTPRINT_POLICY_H_
+#define UNFRAG_LIB_POLICY_FOOTPRINT_POLICY_H_
+
+#include <memory>
+#include <optional>
+
+#include "lib/base/chunk_kind.h"
+#include "lib/base/units.h"
+#include "unfrag/options.h"
+#include "unfrag/policy.h"
+
+namespace unfrag::internal {
+
+// The decisions that outlast one miss: how much to hold, and what maintenance should do. Pure: it
+// is shown figures, and remembers only pressure and churn since the last trim.
+class FootprintPolicy {
+ public:
+  struct Marks {
+    Bytes remap_above{kUnlimited};
+    Bytes wait_above{kUnlimited};
+    Bytes release_above{kUnlimited};
+    bool maintain_eagerly = false;  // There may be memory to give back.
+  };
+
+  explicit FootprintPolicy(const Options& options);
+
+  // Asks the public Policy. `growth` is the most that the request could add.
+  Marks Decide(Policy::Figures figures, Bytes growth) const;
+
+  // Whether a stream has had to wait because nothing more could be held.
+  bool under_pressure() const { return under_pressure_; }
+  void NotePressure() { under_pressure_ = true; }
+  // Old chunks that needed new mappings.
+  void NoteChurn(Bytes bytes) { churn_ += bytes; }
+  void NoteTrim();
+
+  // Whether free chunks should now return to their first mappings. Holes multiply when chunks are
+  // scavenged around pending memory at the limit. Any other layout, and one that no longer costs
+  // driver calls, is better left alone.
+  bool TakeTurnToRestoreMappings();
+  // If there are too many aliases: how few to leave, after dropping the placement caches.
+  static std::optional<size_t> AliasesToKeep(size_t aliases, size_t chunks, bool caching);
+
+ private:
+  const std::shared_ptr<Policy> marks_;
+  bool under_pressure_ = false;
+  Bytes churn_;
+  Bytes churn_when_restored_;
+};
+
+struct RegionNeed {
+  ChunkKind kind;
+  bool default_pool = false;
+  bool small_blocks = false;
+  Bytes block;
+  Bytes reserved;  // By the arena already.
+  Bytes device;
+};
+Bytes PreferredRegionSize(const RegionNeed& need);
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_POLICY_FOOTPRINT_POLICY_H_

@@ -1,0 +1,94 @@
+// Every tuning constant. None of them bears on safety.
+
+#ifndef UNFRAG_LIB_POLICY_TUNING_H_
+#define UNFRAG_LIB_POLICY_TUNING_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "lib/base/units.h"
+
+namespace unfrag::internal {
+
+// --- Arenas ---
+
+// Blocks up to this size have an arena of their own, so that they pin no large chunk.
+inline constexpr Bytes kLargestSmallBlock = MiB(1);
+// How many spans of about the right size a hit looks at, and a miss.
+inline constexpr int kQuickSearch = 4;
+inline constexpr int kFullSearch = 1 << 30;
+// Addresses are cheap, and moving chunks needs room to move them to. The default pool gets enough
+// at once; other pools may be many, so they start small and double.
+inline constexpr uint64_t kDevicesPerRegion = 4;
+inline constexpr uint64_t kSmallRegionsPerDevice = 16;
+inline constexpr uint64_t kLeastChunksPerRegion = 16;
+
+// A long job lets go of the heap's lock after this many spans, or arenas.
+inline constexpr size_t kSpansPerSection = 256;
+inline constexpr size_t kArenasPerSection = 64;
+
+// --- Footprint ---
+
+// Whoever asks for this little would rather remap for ever than hold more.
+inline constexpr double kFirmSlack = 0.05;
+// A fraction of a small peak is not even a chunk, and no wait is worth so little.
+inline constexpr Bytes kLeastWaitSlack = MiB(64);
+// After the driver has refused this often in one miss, it is asked for no new chunk.
+inline constexpr int kMostRefusals = 4;
+
+// --- Planning ---
+
+// Per slot, roughly in microseconds of driver time.
+inline constexpr uint64_t kReviveCost = 1;
+inline constexpr uint64_t kMapCost = 42;
+inline constexpr uint64_t kUnmapCost = 30;
+// A fragile window fails if it needs one chunk in two places. Past a few, it is not worth trying.
+inline constexpr int kFragileTries = 16;
+
+// After hits have spoilt this many plans in a row, they wait for the next.
+inline constexpr int kMostConflicts = 2;
+
+// --- Maintenance ---
+
+// It takes driver calls, each of which costs dozens of hits. So it waits for this many frees, of
+// this many bytes; or, while there may be memory to give back, for a chunk's worth.
+inline constexpr uint64_t kFreesPerMaintenance = 2048;
+inline constexpr Bytes kBytesPerMaintenance = MiB(256);
+inline constexpr Bytes kBytesPerEagerMaintenance = MiB(2);
+// Blocks with several users are fenced sooner, as a late fence would cover later work too.
+inline constexpr Bytes kSharedBytesPerFence = MiB(256);
+// Aliases save driver calls when they are revived, and cost only page-table entries. A placement
+// cache lives on them, and may keep more.
+inline constexpr size_t kAliasesPerChunk = 2;
+inline constexpr size_t kAliasesAlwaysKept = 1024;
+inline constexpr size_t kCachedAliasFactor = 4;
+
+// --- The placement cache ---
+
+inline constexpr uint64_t kFirstIterationLimit = 256;  // In requests.
+inline constexpr uint64_t kLongestIteration = 1 << 17;
+inline constexpr size_t kIterationsRemembered = 16;
+// Each scratch block at the baseline is an iteration of its own. Below this length only remaps
+// count: it grows while the host runs ahead, and it is quiet whatever the long iterations do.
+inline constexpr uint64_t kShortIteration = 16;
+// What an iteration that maps adds to the case for caching: more if it remaps much for its length.
+// Best fit makes quicker hits, and light costs mostly end by themselves.
+inline constexpr int kLightCost = 1;
+inline constexpr int kHeavyCost = 4;
+inline constexpr int kLeastEvidence = 3 * kHeavyCost;
+inline constexpr int kEvidenceBackoff = 4;
+inline constexpr int kMostEvidence = 1 << 13;
+// Blocks that outlive an iteration displace others, and that takes some iterations to die down.
+inline constexpr int kMostCostlyIterations = 48;
+// Beyond this a request is not finding its old places, and looking at them all is slow.
+inline constexpr size_t kMostPlacesPerRequest = 16;
+// A mapping costs the driver about as much as the cache adds to this many hits, or as this many
+// displaced blocks, each of which takes the path of a miss.
+inline constexpr uint64_t kHitsPerMapping = 1024;
+inline constexpr uint64_t kDisplacedPerMapping = 32;
+// Of the capacity beyond the cached peak, one part in this many must stay in whole chunks.
+inline constexpr uint64_t kCacheMarginParts = 6;
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_POLICY_TUNING_H_
