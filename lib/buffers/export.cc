@@ -1,8 +1,6 @@
-#include <fcntl.h>
-#include <poll.h>
-
 #include "lib/allocator/core.h"
 #include "lib/base/status.h"
+#include "lib/buffers/leases.h"
 #include "lib/buffers/wire.h"
 #include "unfrag/sharing.h"
 
@@ -10,54 +8,25 @@ namespace unfrag {
 namespace internal {
 namespace {
 
-// The exports that have not ended. Each importer holds the other end of a pipe, and so hangs up
-// even if it dies.
-class Leases final : public ExportWatcher {
- public:
-  void Add(FileDescriptor pipe, Address block) { leases_.push_back({std::move(pipe), block}); }
-  bool empty() const override { return leases_.empty(); }
-
-  std::vector<Address> TakeEnded() override {
-    std::vector<pollfd> pipes;
-    for (const Lease& lease : leases_) pipes.push_back({.fd = lease.pipe.get()});
-    std::vector<Address> ended;
-    if (pipes.empty() || poll(pipes.data(), pipes.size(), 0) <= 0) return ended;
-    for (size_t i = pipes.size(); i-- > 0;) {
-      if ((pipes[i].revents & POLLHUP) == 0) continue;
-      ended.push_back(leases_[i].block);
-      leases_.erase(leases_.begin() + static_cast<ptrdiff_t>(i));
-    }
-    return ended;
-  }
-
- private:
-  struct Lease {
-    FileDescriptor pipe;
-    Address block;
-  };
-  std::vector<Lease> leases_;
-};
-
 struct Outgoing {
   WireHeader header;
   std::vector<Handle> handles;
-  // The block, and so its handles, stay until every copy of this is closed.
+  // The block, and so its handles, stay for as long as this lease.
   std::vector<FileDescriptor> lease;
 };
 
 absl::StatusOr<Outgoing> BeginExport(Core& core, Address address) {
-  int ends[2] = {-1, -1};
-  if (pipe2(ends, O_CLOEXEC) != 0)
-    return SystemError(absl::StatusCode::kResourceExhausted, "cannot export the block");
-  FileDescriptor our_end(ends[0]);
-  Outgoing outgoing;
-  outgoing.lease.emplace_back(ends[1]);
-
   const auto backing = core.backing();
   if (!backing->exportable())
     return absl::UnimplementedError("this device cannot share memory with other processes");
   UNFRAG_ASSIGN(const BlockState block, core.heap().BeginExport(address));
-  backing->exports<Leases>().Add(std::move(our_end), address);
+  absl::StatusOr<FileDescriptor> lease = backing->exports<Leases>().Begin(address);
+  if (!lease.ok()) {
+    core.heap().EndExport(address);
+    return lease.status();
+  }
+  Outgoing outgoing;
+  outgoing.lease.push_back(*std::move(lease));
   const Range slots = block.range.Outer(block.arena.chunk_size());
   outgoing.handles = backing->HandlesUnder(slots);
   outgoing.header = {.chunk_bytes = block.arena.chunk_size().count(),

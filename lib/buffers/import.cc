@@ -1,5 +1,6 @@
 #include "lib/allocator/core.h"
 #include "lib/base/status.h"
+#include "lib/buffers/leases.h"
 #include "lib/buffers/wire.h"
 #include "unfrag/sharing.h"
 
@@ -46,7 +47,7 @@ class ForeignChunks {
  private:
   const Driver& driver_;
   const Bytes chunk_size_;
-  const FileDescriptor lease_;
+  const HeldLease lease_;
   Range reservation_;
   Range mapped_;
 };

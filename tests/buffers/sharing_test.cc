@@ -2,7 +2,10 @@
 
 #include "unfrag/sharing.h"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
+
+#include <filesystem>
 
 #include "tests/buffers/importer.h"
 #include "tests/support/device_fixture.h"
@@ -100,6 +103,46 @@ TEST_F(SharingTest, ABlockIsHeldUntilItsLastImporterLetsGo) {
   }
   Must(allocator().Trim());
   EXPECT_EQ(Physical(), 0U);
+}
+
+TEST_F(SharingTest, ThousandsOfExportsTakeFewOpenFilesAndEndOneByOne) {
+  constexpr size_t kBlocks = 2000;
+  const auto open_files = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  Start(kGiB);
+  const SocketPair sockets;
+  const auto files_before = open_files();
+  std::vector<std::unique_ptr<ImportedBlock>> imports;
+  for (size_t i = 0; i < kBlocks; ++i) {
+    void* block = Must(allocator().Allocate(512));
+    Must(Export(allocator(), block, sockets.ours.get()));
+    imports.push_back(Must(ImportedBlock::Import(allocator(), sockets.theirs.get())));
+    Must(allocator().Free(block));
+  }
+  EXPECT_LT(open_files() - files_before, 32);
+
+  for (size_t i = 0; i < kBlocks; i += 2) imports[i].reset();
+  Must(allocator().Trim());
+  EXPECT_EQ(stats().exported_bytes, kBlocks / 2 * 512);
+  imports.clear();
+  Must(allocator().Trim());
+  EXPECT_EQ(Physical(), 0U);
+  EXPECT_EQ(open_files(), files_before);
+}
+
+TEST_F(SharingTest, AnExportWithNoFileToSpareHoldsNothing) {
+  Start(kGiB);
+  const SocketPair sockets;
+  void* block = Keep(kMiB);
+  rlimit usual = {};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  const rlimit none = {0, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &none);
+  const absl::Status status = Export(allocator(), block, sockets.ours.get());
+  setrlimit(RLIMIT_NOFILE, &usual);
+  EXPECT_ERROR(status, kResourceExhausted, "open files");
+  EXPECT_EQ(stats().exported_bytes, 0U);
 }
 
 TEST_F(SharingTest, ABlockOfMoreChunksThanOneMessageCarriesArrivesWhole) {

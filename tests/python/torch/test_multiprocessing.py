@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,13 @@ def test_tensors_arrive_and_outlive_the_senders_references():
         ask("drop")
         mark(empty(240 * MIB), 3)  # It fits only if running out collects what was dropped.
         assert unfrag.allocator(0).stats()["exported_bytes"] == 0
+
+
+def test_more_tensors_are_shared_than_files_may_be_open():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    with other_process(reader) as ask:
+        assert len(ask([mark(empty(1024), 1) for _ in range(600)])) == 600
+        assert ask(1)
 
 
 def test_both_processes_see_one_storage():
