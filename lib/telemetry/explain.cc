@@ -89,10 +89,17 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
   const Cause& largest =
       *std::max_element(causes.begin(), causes.end(),
                         [](const Cause& a, const Cause& b) { return a.bytes < b.bytes; });
-  if (largest.bytes > 0 && largest.bytes + usage.largest_allocation_bytes >= request_bytes)
+  // Every job strands a few percent, and no arrangement of its blocks wins all of that back.
+  const bool usual_stranding =
+      largest.bytes == usage.stranded_bytes && usage.stranded_bytes < usage.capacity_bytes / 20;
+  if (largest.bytes > 0 && largest.bytes + usage.largest_allocation_bytes >= request_bytes &&
+      !usual_stranding) {
     return largest.cure;
-  return "use less memory, for example with a smaller batch: the live blocks and this request do "
-         "not fit together, so defragmenting cannot help.";
+  }
+  return absl::StrCat(
+      "use less memory, for example with a smaller batch: the live blocks and this request need ",
+      FormatSize(usage.live_bytes + request_bytes), ", and the allocator can hold ",
+      FormatSize(usage.capacity_bytes), ".");
 }
 
 }  // namespace

@@ -64,6 +64,11 @@ class FailedTraceTest(ToolTest):
         self.unfrag("replay", *arguments, f"--options=remap=off,{setting}")
         self.assertIn("1.50 GiB, or keep about 512.00 MiB less live", memory["text"])
 
+    def test_a_nearly_full_device_is_not_blamed_on_the_little_that_is_stranded(self):
+        rows = f"alloc,0,{1000 * MIB},0\nalloc,1,{MIB // 2},0\nalloc,2,{23 * MIB},0\n"
+        text = self.unfrag("replay", self.write(HEADER + rows), "--capacity=1GiB", status=1).stdout
+        self.assertRegex(text, "to help: use less memory.* need 1023.50 MiB, .* can hold 1.00 GiB")
+
     def test_extreme_refusals(self):
         for size, capacity in (2**64 - 1, 2**64 - 1), (1, 0):
             trace = self.write(f"{HEADER}{refusal(size)}# capacity: {capacity} bytes\n")

@@ -146,7 +146,7 @@ PageData FailureData(const Story& story) {
   const Outcome& outcome = story.outcome;
   const Trace& trace = outcome.recording.trace;
   if (outcome.completed() && !outcome.recording.refusals.fatal) return nullptr;
-  PageData data = {{"title", "The job ran out of memory"}, {"cures", PageData::array()}};
+  PageData data = {{"title", "The job's failure"}, {"cures", PageData::array()}};
   const Trace::Row* row = outcome.completed() ? &trace.rows.back() : outcome.failed_row();
   if (!outcome.completed()) {
     data["title"] = DescribeFailure(outcome);

@@ -59,8 +59,8 @@ function stackCell(stack, fallback) {
     element("ol", "", ...stack.frames.map((frame) => element("li", "", frame)))));
 }
 
-const originCell = (block) =>
-  stackCell(block.stack, block.line ? `line ${block.line} of the trace` : "not recorded");
+const NO_STACK = data.recordedHolder ? "no stack: the backward pass, or before stacks were recorded" : "not recorded";
+const originCell = (block) => stackCell(block.stack, block.line ? `line ${block.line} of the trace` : NO_STACK);
 
 function showFailure() {
   const { title, message, request, cures } = data.failure;
@@ -182,7 +182,7 @@ function drawChart() {
 // --- Maps of addresses ---
 
 const STATES = {
-  live: "Live", free: "Free", pending: "Free, with work still queued", asleep: "Asleep",
+  live: "Live", free: "Free", pending: "Freed, waiting on streams", asleep: "Asleep",
   unmapped: "No memory mapped",
 };
 const ROW_HEIGHT = 20;
@@ -276,7 +276,7 @@ function showMoment() {
   const unit = lanes.some((lane) => lane.chunkBytes) ? "chunk" : "segment";
   if (!failed) delete usage.unclaimed;  // With room, it would dwarf the rest.
 
-  byId("moment-title").textContent = `Where the memory is ${when}`;
+  byId("moment-title").textContent = `Where the memory is ${when}${data.hasHistory ? ", in the replay" : ""}`;
   const total = Object.values(usage).reduce((sum, bytes) => sum + bytes);
   for (const [key, name, meaning] of USAGE.filter(([key]) => usage[key] > 0)) {
     byId("usage-bar").appendChild(colored(key)).style.width = `${(100 * usage[key]) / total}%`;
@@ -292,7 +292,7 @@ function showMoment() {
   byId("holders-title").textContent = `What is live ${when}: ${count(liveBlocks)} blocks`;
   byId("origins").hidden = origins.length === 0;
   byId("origin-rows").append(...origins.map((origin) => element("tr", "",
-    number(size(origin.bytes)), number(count(origin.blocks)), stackCell(origin.stack, "not recorded"))));
+    number(size(origin.bytes)), number(count(origin.blocks)), originCell(origin))));
   byId("block-rows").append(...blocks.map((block) => element("tr", "",
     number(size(block.bytes)), number(block.stream), originCell(block))));
 }
