@@ -24,7 +24,7 @@ std::string FormatTime(double nanoseconds) {
 
 // A counter's name ends with its unit.
 std::string FormatCounter(absl::string_view name, double value) {
-  std::string figure = absl::StrFormat(value < 100 ? "%.3g" : "%.0f", value);
+  std::string figure = absl::StrFormat("%.*f", value < 10 ? 2 : 0, value);
   if (absl::ConsumeSuffix(&name, "_ns")) figure = FormatTime(value);
   if (absl::ConsumeSuffix(&name, "_bytes")) figure = FormatSize(static_cast<uint64_t>(value));
   return absl::StrReplaceAll(name, {{"_", " "}}) + " " + figure;
