@@ -27,8 +27,10 @@ class Counters {
 
   void Subtract(size_t bytes) {
     const Tally block = TallyOf(bytes);
+    // Volatile, or the compiler makes one wide load, which stalls behind Add's narrow stores.
+    volatile int64_t* live = live_[SizeClass(bytes)].data();
 #pragma GCC unroll 3
-    for (size_t unit = 0; unit < kUnits; ++unit) live_[SizeClass(bytes)][unit] -= block[unit];
+    for (size_t unit = 0; unit < kUnits; ++unit) live[unit] = live[unit] - block[unit];
   }
 
   size_t allocated_bytes() const { return Of(live_, kAll, kRounded); }

@@ -60,7 +60,7 @@ bool Heap::Capturing() const {
     address = RetryOrFail(owner, {.bytes = bytes, .stream = *handle, .device = owner.index},
                           UNFRAG_DEFAULT_POOL, status);
   }
-  ledger_.AddPlain(owner.index, address, bytes, *handle);
+  ledger_.AddPlain(stream.device_index(), address, bytes, *handle);
   ReportToProfiler(owner.index, address, static_cast<int64_t>(Rounded(bytes)));
   return address;
 }
@@ -171,8 +171,9 @@ void Heap::Enter(Device& device, void* address, Block block) {
 [[gnu::flatten]] void Heap::Free(void* address) {
   if (address == nullptr || closed()) return;
   // The records go first: once the core has the block back, another thread may get its address.
-  Device& owner = *devices_[ledger_.LikelyDevice(address)];
-  const size_t bytes = owner.history.active() ? 0 : ledger_.RemovePlain(owner.index, address);
+  const DeviceIndex index = ledger_.LikelyDevice(address);
+  Device& owner = *devices_[index];
+  const size_t bytes = owner.history.active() ? 0 : ledger_.RemovePlain(index, address);
   if (bytes == 0) return FreeUnusual(address);
   ReportToProfiler(owner.index, address, -static_cast<int64_t>(Rounded(bytes)));
   owner.streams.NoticeSideStreams();
