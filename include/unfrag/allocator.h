@@ -33,6 +33,16 @@ enum class Pin {
   kRegistration,  // Its pages are registered with NCCL, a network card or another process.
 };
 
+// While one of these lives, no allocator of the process overflows into host memory, on any thread:
+// a request that does not fit on its device fails. For searches of a batch size.
+class NoOverflowScope {
+ public:
+  NoOverflowScope();
+  ~NoOverflowScope();
+  NoOverflowScope(const NoOverflowScope&) = delete;
+  NoOverflowScope& operator=(const NoOverflowScope&) = delete;
+};
+
 // A stream-ordered allocator for one device. Every method is thread-safe, needs no current context
 // and leaves the caller's as it was. After any error, live blocks are intact and the next call
 // works. Error codes:
@@ -118,7 +128,7 @@ class Allocator {
   Stats GetStats() const;
   void ResetPeaks();
   absl::StatusOr<Usage> GetUsage();
-  // The largest size that Allocate would grant now from the default pool.
+  // The largest size that Allocate would grant now from the default pool, on the device.
   absl::StatusOr<uint64_t> LargestAllocation();
   // The live block that starts at `block`.
   absl::StatusOr<Block> FindBlock(const void* block) const;

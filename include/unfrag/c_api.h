@@ -146,6 +146,10 @@ unfrag_status unfrag_trim(unfrag_allocator* allocator, uint64_t keep_bytes);
 unfrag_status unfrag_set_budget(unfrag_allocator* allocator, uint64_t bytes);
 unfrag_status unfrag_enable_peer_access(unfrag_allocator* allocator, int peer_device);
 
+// Between these two, which nest, no allocator of the process overflows into host memory.
+void unfrag_begin_no_overflow(void);
+unfrag_status unfrag_end_no_overflow(void);
+
 // --- Telemetry (fields are explained in unfrag/telemetry.h) ---
 
 typedef struct unfrag_stats {
@@ -175,6 +179,12 @@ typedef struct unfrag_stats {
   uint64_t driver_access;
   uint64_t driver_unmap;
   uint64_t driver_release;
+  uint64_t overflow_bytes;
+  uint64_t peak_overflow_bytes;
+  uint64_t overflow_live_bytes;
+  uint64_t overflowed_bytes;
+  uint64_t cached_placements;
+  uint64_t placement_cache_drops;
 } unfrag_stats;
 
 typedef struct unfrag_usage {
@@ -198,6 +208,7 @@ typedef struct unfrag_block {
   unfrag_stream stream;
   unfrag_pool pool;
   const char* tag;  // Null from unfrag_find_block; otherwise never null.
+  int32_t overflowed;
 } unfrag_block;
 
 unfrag_status unfrag_get_stats(const unfrag_allocator* allocator, unfrag_stats* stats);
@@ -235,6 +246,7 @@ enum {
   UNFRAG_EVENT_STREAM_WAIT = 8,
   UNFRAG_EVENT_HOST_WAIT = 9,
   UNFRAG_EVENT_OUT_OF_MEMORY = 10,
+  UNFRAG_EVENT_OVERFLOW = 11,
 };
 
 typedef struct unfrag_event {
@@ -261,6 +273,7 @@ typedef struct unfrag_snapshot_region {
   uint64_t bytes;
   uint64_t chunk_bytes;
   int32_t small_blocks;
+  int32_t overflow;
 } unfrag_snapshot_region;
 
 enum {

@@ -58,6 +58,12 @@ struct Options {
   // driver: the driver library to load. If empty, the environment variable UNFRAG_DRIVER, or else
   // libcuda.so.1.
   std::string driver_path;
+
+  // overflow: the most host memory to take for blocks that the device has no room for. Zero turns
+  // that off. Experimental: see docs/overflow.md.
+  uint64_t overflow_bytes = 0;
+  // placement_cache: when off, the blocks of a repeating step never return to their old places.
+  bool placement_cache = true;
 };
 
 // Applies settings such as "budget=24GiB,slack=1%,remap=off" to `base`.

@@ -53,6 +53,7 @@ const char* unfrag_sim_configure(const char* settings);
  *   1 alone), host_bytes, peak_host_bytes (host chunks), page_table_bytes (these three are no part
  *   of physical_bytes), reserved_bytes, handles, mappings, reservations, events, streams, graphs,
  *   host_buffers, pending_work.
+ * Settings: host_capacity.
  * Handles for which a call succeeded: create, map, access, unmap, release; and of those, for host
  *   chunks, host_create and host_release.
  * Totals: host_waits (stream, event and context synchronizations), context_waits (the last kind

@@ -44,14 +44,23 @@ struct Stats {
   uint64_t grown_bytes = 0;
   uint64_t remapped_bytes = 0;
   uint64_t released_bytes = 0;
-  DriverCounts driver;
+  DriverCounts driver;  // Host chunks count too.
+
+  // Host memory. None of it is in physical_bytes.
+  uint64_t overflow_bytes = 0;  // Held.
+  uint64_t peak_overflow_bytes = 0;
+  uint64_t overflow_live_bytes = 0;  // The part of live_bytes that is there.
+  uint64_t overflowed_bytes = 0;     // All requests that were ever served there.
+
+  uint64_t cached_placements = 0;      // Blocks that returned to their place of an earlier step.
+  uint64_t placement_cache_drops = 0;  // Times that those places were given up.
 };
 
 // Where the device's memory is. The seven parts add up to device_bytes.
 struct Usage {
   uint64_t device_bytes = 0;
 
-  uint64_t live_bytes = 0;       // In live blocks, rounded to 512 bytes.
+  uint64_t live_bytes = 0;       // In live blocks on the device, rounded to 512 bytes.
   uint64_t pending_bytes = 0;    // In free chunks that wait for queued work.
   uint64_t pinned_bytes = 0;     // Free, in pools that a graph or a registration pins.
   uint64_t stranded_bytes = 0;   // Free, in chunks that also hold a live block.
@@ -70,6 +79,7 @@ struct Block {
   Stream stream = nullptr;
   PoolId pool = PoolId::kDefault;
   std::string tag;
+  bool overflowed = false;  // It lies in host memory.
 };
 
 // Every address range and mapping at one moment.
@@ -96,6 +106,7 @@ struct Snapshot {
     bool small_blocks = false;
     std::vector<Range> ranges;
     std::vector<Mapping> mappings;
+    bool overflow = false;  // Its chunks are host memory.
   };
   struct Pool {
     PoolId id = PoolId::kDefault;
@@ -125,6 +136,7 @@ struct Event {
     kStreamWait,
     kHostWait,
     kOutOfMemory,
+    kOverflow,  // The block that is allocated next at address lies in host memory.
   };
   uint64_t sequence = 0;
   Kind kind = Kind::kStep;

@@ -3,6 +3,7 @@
 #include "unfrag/allocator.h"
 
 #include "lib/allocator/core.h"
+#include "lib/allocator/overflow.h"
 #include "lib/allocator/usage.h"
 #include "lib/base/status.h"
 
@@ -53,6 +54,9 @@ absl::StatusOr<Report> Inspect(Core& core, absl::StatusOr<Report> (Backing::*rep
 }
 
 }  // namespace
+
+NoOverflowScope::NoOverflowScope() { ++internal::overflow_suspensions; }
+NoOverflowScope::~NoOverflowScope() { --internal::overflow_suspensions; }
 
 absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Options& options) {
   UNFRAG_ASSIGN(std::shared_ptr<Core> core, Core::Create(options));
@@ -124,7 +128,13 @@ absl::Status Allocator::ReleasePool(PoolId pool) {
 
 absl::Status Allocator::PinPool(PoolId pool, Pin reason) {
   return ChangePool(*core_, pool, [&](PoolRules& found) {
-    if (reason == Pin::kRegistration) UNFRAG_TRY(found.CheckAwake());
+    if (reason == Pin::kRegistration) {
+      UNFRAG_TRY(found.CheckAwake());
+      if (found.overflowed_blocks > 0) {
+        return absl::FailedPreconditionError(
+            "the pool cannot be registered: some of its blocks have overflowed into host memory");
+      }
+    }
     ++PinsOf(found, reason);
     return absl::OkStatus();
   });
@@ -185,8 +195,10 @@ Stats Allocator::GetStats() const { return core_->forked() ? Stats() : ReadStats
 void Allocator::ResetPeaks() {
   if (core_->forked()) return;
   core_->heap().ResetPeak();
-  core_->parts().counters.Update(
-      [](Stats& stats) { stats.peak_physical_bytes = stats.physical_bytes; });
+  core_->parts().counters.Update([](Stats& stats) {
+    stats.peak_physical_bytes = stats.physical_bytes;
+    stats.peak_overflow_bytes = stats.overflow_bytes;
+  });
 }
 
 absl::StatusOr<Usage> Allocator::GetUsage() { return Inspect(*core_, &Backing::GetUsage); }

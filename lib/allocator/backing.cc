@@ -103,11 +103,15 @@ absl::Status Backing::Trim(Bytes keep) {
   UNFRAG_ASSIGN(StreamProgress progress, Poll(StreamId::kNone, Settling::kEverything));
   if (progress.capturing) return absl::OkStatus();
   if (!destroy_when_idle_.empty()) UNFRAG_TRY(WaitForDevice());
-  UNFRAG_TRY(reclaimer_.ReleaseChunks(keep));
-  if (chunks_.physical() > keep && !CountFreeChunks(parts_.heap, chunks_.table()).pending.empty()) {
+  for (const auto& [location, most] :
+       {std::pair(Location::kDevice, keep), {Location::kHost, Bytes()}}) {
+    UNFRAG_TRY(reclaimer_.ReleaseChunks(most, location));
+    if (chunks_.held(location) <= most ||
+        CountFreeChunks(parts_.heap, chunks_.table(), location).pending.empty())
+      continue;
     UNFRAG_ASSIGN(progress, WaitAndPoll(StreamId::kNone));
     if (progress.capturing) return absl::OkStatus();
-    UNFRAG_TRY(reclaimer_.ReleaseChunks(keep));
+    UNFRAG_TRY(reclaimer_.ReleaseChunks(most, location));
   }
   parts_.heap.NoteTrim();
   policy_.NoteTrim();
@@ -131,14 +135,14 @@ std::vector<Handle> Backing::HandlesUnder(Range slots) const {
   return handles;
 }
 
-absl::StatusOr<Usage> Backing::GetUsage() const {
+absl::StatusOr<Usage> Backing::UsageFor(StreamId viewer) const {
   UNFRAG_ASSIGN(const Driver::MemoryInfo memory, parts_.driver.GetMemoryInfo());
-  return CountUsage(parts_, chunks_.table(), memory, Capacity(memory));
+  return CountUsage(parts_, chunks_.table(), memory, Capacity(memory), viewer);
 }
 
-absl::StatusOr<Situation> Backing::Describe() const {
+absl::StatusOr<Situation> Backing::DescribeFor(StreamId viewer) const {
   constexpr size_t kBlocksShown = 5;
-  UNFRAG_ASSIGN(const Usage usage, GetUsage());
+  UNFRAG_ASSIGN(const Usage usage, UsageFor(viewer));
   return Situation{.device = parts_.options.device,
                    .stats = ReadStats(parts_),
                    .usage = usage,
@@ -146,7 +150,8 @@ absl::StatusOr<Situation> Backing::Describe() const {
                    .budget_bytes = budget_.count(),
                    .headroom_bytes = parts_.options.headroom_bytes,
                    .remap = parts_.options.remap,
-                   .capturing = captures_.any()};
+                   .capturing = captures_.any(),
+                   .overflow_cap_bytes = parts_.options.overflow_bytes};
 }
 
 absl::StatusOr<Snapshot> Backing::TakeSnapshot() const {
@@ -220,13 +225,23 @@ absl::Status Backing::Shrink() {
   const FootprintPolicy::Marks marks = Decide();
   parts_.heap.MaintainEagerly(marks.maintain_eagerly);
   const Bytes keep = marks.release_above;
-  const bool too_large = chunks_.physical() > keep;
+  const bool overflow_stopped = OverflowHasStopped();
+  const bool too_large = chunks_.physical() > keep || overflow_stopped;
   const bool worthwhile =
       too_large || (exports_ != nullptr && !exports_->empty()) || parts_.heap.AnyPoolIsDead();
   if (!worthwhile) return parts_.streams.Poll(StreamId::kNone).status();
   UNFRAG_ASSIGN(const StreamProgress progress,
                 Poll(StreamId::kNone, too_large ? Settling::kEverything : Settling::kByRule));
-  return progress.capturing ? absl::OkStatus() : reclaimer_.ReleaseChunks(keep);
+  if (progress.capturing) return absl::OkStatus();
+  if (overflow_stopped) UNFRAG_TRY(reclaimer_.ReleaseChunks(Bytes(), Location::kHost));
+  return reclaimer_.ReleaseChunks(keep);
+}
+
+bool Backing::OverflowHasStopped() {
+  const bool holds_any = !chunks_.held(Location::kHost).empty();
+  const Bytes freed =
+      parts_.heap.MaintainAtLeastEvery(holds_any ? parts_.device_bytes : Bytes(kUnlimited));
+  return holds_any && policy_.TakeTurnToReleaseOverflow(freed, parts_.device_bytes);
 }
 
 void Backing::NoteHostWait() {

@@ -43,7 +43,7 @@ class Backing {
   absl::StatusOr<Taken> ServeMiss(const Request& request, bool* waited = nullptr);
   // Counts and explains a failure. `detail` is what the driver said, if anything.
   absl::Status OutOfMemory(uint64_t bytes, StreamId stream = StreamId::kNone,
-                           const absl::Status& detail = {});
+                           const absl::Status& detail = {}, Situation::Overflow overflow = {});
   // Grows until `bytes` are held.
   absl::Status Reserve(Bytes bytes);
   // Returns the slots of a new region of `size` at least.
@@ -95,18 +95,24 @@ class Backing {
 
   // --- Reports, as of the last poll ---
 
-  absl::StatusOr<Usage> GetUsage() const;
-  absl::StatusOr<Situation> Describe() const;
+  absl::StatusOr<Usage> GetUsage() const { return UsageFor(StreamId::kNone); }
+  absl::StatusOr<Situation> Describe() const { return DescribeFor(StreamId::kNone); }
   absl::StatusOr<Snapshot> TakeSnapshot() const;
   absl::Status Audit() const;
 
  private:
+  // What `viewer` may use at once does not count as pending.
+  absl::StatusOr<Usage> UsageFor(StreamId viewer) const;
+  absl::StatusOr<Situation> DescribeFor(StreamId viewer) const;
   Bytes Capacity(const Driver::MemoryInfo& memory) const;
   void Settle(const std::vector<ListedArena>& arenas, const StreamProgress& progress,
               StreamId viewer, Settling settling);
   void RestoreOriginalMappings();
   absl::Status BoundAliases(const Progress& done);
   absl::Status Shrink();
+  bool OverflowHasStopped();
+  Situation::Overflow OverflowFor(const Request& request) const;
+  void NoteOverflow(const Request& request, Address address);
   void NoteHostWait();
   // Returns whether `use` was true of any.
   bool ForEachCache(absl::FunctionRef<bool(PlacementCache&)> use);

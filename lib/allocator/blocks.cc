@@ -69,7 +69,7 @@ absl::Status Core::AllocateAt(Address address, size_t bytes, Stream stream, Pool
         "AllocateAt needs a pinned pool: others give free addresses away");
   }
   const std::optional<ArenaRef> arena = heap_.ArenaAt(id, address);
-  if (!arena)
+  if (!arena || arena->kind.on_host())
     return absl::InvalidArgumentError(absl::StrFormat("%p is not in that pool", address.pointer()));
   if (!owner.raw()) UNFRAG_TRY(locked->captures().Route(stream, id).status());
   // That may have pinned it further.

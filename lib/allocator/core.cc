@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "lib/allocator/overflow.h"
 #include "lib/base/status.h"
 
 namespace unfrag::internal {
@@ -36,7 +37,11 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Create(const Options& options) {
   UNFRAG_ASSIGN(std::unique_ptr<Driver> driver,
                 Driver::Open(OrEnvironment(options.driver_path, "UNFRAG_DRIVER", "libcuda.so.1"),
                              options.device));
-  UNFRAG_ASSIGN(const Granularities granularity, QueryGranularities(*driver));
+  UNFRAG_ASSIGN(Granularities granularity, QueryGranularities(*driver));
+  if (options.overflow_bytes > 0) {
+    UNFRAG_ASSIGN(granularity.host,
+                  CheckOverflow(*driver, Bytes(options.overflow_bytes), granularity.minimum));
+  }
   UNFRAG_ASSIGN(const Driver::MemoryInfo memory, driver->GetMemoryInfo());
   auto core = std::make_shared<Core>(options, std::move(driver), granularity, memory.total);
 
@@ -68,7 +73,7 @@ Core::Core(Options options, std::unique_ptr<Driver> driver, Granularities granul
       streams_(*driver_, options_.reuse),
       journal_(streams_, options_.history_events),
       parts_{options_, *driver_, granularity, device_bytes, counters_, streams_, journal_, heap_},
-      heap_(parts_.small_kind(), parts_.large_kind(), streams_, journal_),
+      heap_(parts_.small_kind(), parts_.large_kind(), options_.placement_cache, streams_, journal_),
       backing_(parts_) {}
 
 absl::Status Core::CheckUsable() const {

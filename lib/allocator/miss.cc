@@ -15,17 +15,14 @@ Miss::Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request req
       request_(std::move(request)),
       view_(std::move(view)),
       remapper_(parts, chunks, request_, progress_),
-      waiter_(parts, chunks.table(), request_, progress_) {
+      waiter_(parts, chunks.table(), request_, progress_),
+      first_arena_(request_.arena) {
   view_.size = request_.size;
   view_.alignment = request_.alignment;
   view_.pinned = request_.pool.pinned();
   view_.remap = parts.options.remap;
   view_.streams_may_wait = parts.options.stream_waits && parts.options.reuse != Reuse::kSameStream;
-  if (request_.anywhere() && request_.pool.purpose == PoolRules::Purpose::kGeneral) {
-    untried_arenas_ = parts.heap.ArenasOf(request_.pool.id);
-    std::erase(untried_arenas_, request_.arena);
-  }
-  LookAtArena();
+  StartOnDevice();
 }
 
 absl::StatusOr<bool> Miss::Do(action::Poll) {
@@ -41,13 +38,17 @@ absl::StatusOr<bool> Miss::Do(action::Reuse) {
 }
 
 absl::StatusOr<bool> Miss::Do(action::MeasureCapacity) {
-  UNFRAG_ASSIGN(const Bytes capacity, backing_.MeasureCapacity());
+  Bytes capacity(parts_.options.overflow_bytes);
+  if (!view_.on_host) {
+    UNFRAG_ASSIGN(capacity, backing_.MeasureCapacity());
+    if (view_.may_overflow) capacity -= OverflowReserve(capacity);
+  }
   remapper_.SetCapacity(capacity);
   return true;
 }
 
 absl::StatusOr<bool> Miss::Do(action::Decide) {
-  if (request_.prefer_growth) return false;
+  if (request_.prefer_growth || view_.on_host) return false;
   Bytes blocked;
   for (const Vacancy& span : parts_.heap.Copy(request_.arena, {.pending = Bytes()})) {
     if (!span.pending.owner_ready) blocked += span.range.size();
@@ -75,9 +76,12 @@ absl::StatusOr<bool> Miss::Do(action::WaitForOldest) {
 
 absl::StatusOr<bool> Miss::Do(action::Release release) {
   if (progress_.capturing) return false;
-  const Bytes held = chunks_.physical();
-  UNFRAG_TRY(Reclaimer(parts_, chunks_).ReleaseChunks(release.keep, request_.arena.kind));
-  return chunks_.physical() != held;
+  const ChunkKind kind = request_.arena.kind;
+  const Bytes held = chunks_.held(kind.location);
+  UNFRAG_TRY(Reclaimer(parts_, chunks_)
+                 .ReleaseChunks(release.keep, kind.location,
+                                release.own_kind_too ? std::nullopt : std::optional(kind)));
+  return chunks_.held(kind.location) != held;
 }
 
 absl::StatusOr<bool> Miss::Do(action::WaitOnHost) {
@@ -95,6 +99,18 @@ absl::StatusOr<bool> Miss::Do(action::NextArena) {
   request_.arena = untried_arenas_.back();
   untried_arenas_.pop_back();
   LookAtArena();
+  return true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::Overflow) {
+  request_.arena = parts_.heap.ArenaOfKind(request_.pool.id, parts_.host_kind());
+  LookAtArena();
+  return true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::UseReserve) {
+  view_.may_overflow = false;
+  StartOnDevice();
   return true;
 }
 
@@ -133,7 +149,7 @@ absl::StatusOr<bool> Miss::Do(action::WaitForPlace) {
 
 const MissView& Miss::Refresh() {
   view_.capturing = progress_.capturing;
-  view_.physical = chunks_.physical();
+  view_.physical = chunks_.held(request_.arena.kind.location);
   view_.capacity = remapper_.capacity();
   view_.missing = remapper_.missing();
   return view_;
@@ -142,13 +158,25 @@ const MissView& Miss::Refresh() {
 MissView::Memory Miss::CountMemory(bool with_occupied) const {
   const ArenaFigures arena = parts_.heap.Measure(request_.arena);
   const Occupancy occupancy = with_occupied ? CountOccupancy(parts_.heap) : Occupancy();
-  return {.free_chunks = CountFreeChunks(parts_.heap, chunks_.table()).all(),
+  return {.free_chunks =
+              CountFreeChunks(parts_.heap, chunks_.table(), request_.arena.kind.location).all(),
           .occupied = occupancy.live + occupancy.pinned,
           .arena_live = arena.live,
           .arena_unused = arena.backed - arena.live};
 }
 
+void Miss::StartOnDevice() {
+  request_.arena = first_arena_;
+  if (request_.anywhere() && request_.pool.purpose == PoolRules::Purpose::kGeneral) {
+    untried_arenas_ = parts_.heap.ArenasOf(request_.pool.id);
+    std::erase_if(untried_arenas_,
+                  [&](ArenaRef arena) { return arena == first_arena_ || arena.kind.on_host(); });
+  }
+  LookAtArena();
+}
+
 void Miss::LookAtArena() {
+  view_.on_host = request_.arena.kind.on_host();
   view_.chunk_size = request_.arena.chunk_size();
   view_.cached = parts_.heap.PlacesFor(request_.arena, request_.size);
   view_.other_cache_waits =

@@ -32,7 +32,7 @@ class Miss {
   const Remapper& remapper() const { return remapper_; }
   // Whether its stream waited, or the host where streams may not.
   bool waited() const { return view_.streams_may_wait ? waiter_.waited() : view_.waited_on_host; }
-  bool waited_when_full() { return waiter_.waited() && Refresh().full(); }
+  bool waited_when_full() { return waiter_.waited() && (view_.on_host || Refresh().full()); }
 
  private:
   // Each says whether it changed or found anything.
@@ -47,6 +47,8 @@ class Miss {
   absl::StatusOr<bool> Do(action::WaitOnHost);
   absl::StatusOr<bool> Do(action::DropCache);
   absl::StatusOr<bool> Do(action::NextArena);
+  absl::StatusOr<bool> Do(action::Overflow);
+  absl::StatusOr<bool> Do(action::UseReserve);
   absl::StatusOr<bool> Do(action::FindPlace find);
   absl::StatusOr<bool> Do(action::TakePlace);
   absl::StatusOr<bool> Do(action::WaitForPlace);
@@ -54,6 +56,7 @@ class Miss {
 
   const MissView& Refresh();
   MissView::Memory CountMemory(bool with_occupied) const;
+  void StartOnDevice();
   void LookAtArena();
   bool TakeFreeRange();
   bool Serve(bool served, Taken block);
@@ -66,6 +69,7 @@ class Miss {
   StreamProgress progress_;
   Remapper remapper_;
   StreamWaiter waiter_;
+  const ArenaRef first_arena_;
   std::vector<ArenaRef> untried_arenas_;
   Address place_;
   BackingRanges place_memory_;

@@ -20,6 +20,8 @@ struct Parts {
   ChunkKind small_kind() const { return {granularity.minimum}; }
   ChunkKind large_kind() const { return {Bytes(options.chunk_bytes).RoundUp(granularity.minimum)}; }
 
+  ChunkKind host_kind() const { return {granularity.host, Location::kHost}; }
+
   const Options& options;
   const Driver& driver;
   const Granularities granularity;

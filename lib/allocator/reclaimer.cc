@@ -7,10 +7,13 @@
 
 namespace unfrag::internal {
 
-absl::Status Reclaimer::ReleaseChunks(Bytes keep, std::optional<ChunkKind> spared) {
-  Bytes excess = chunks_.physical().Beyond(keep);
+absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
+                                      std::optional<ChunkKind> spared) {
+  Bytes excess = chunks_.held(location).Beyond(keep);
   if (excess.empty()) return absl::OkStatus();
-  const auto wanted = [&](ChunkKind kind) { return !(spared && spared->Accepts(kind)); };
+  const auto wanted = [&](ChunkKind kind) {
+    return kind.location == location && !(spared && spared->Accepts(kind));
+  };
   std::vector<Chunk*> chunks;
   for (const auto& [serial, chunk] : chunks_.table().spares()) {
     if (excess.empty() || !wanted(chunk->kind) || !chunk->pending.settled()) continue;
@@ -100,7 +103,8 @@ std::vector<Extent> Reclaimer::SettledExtents(ArenaRef arena) const {
 void Reclaimer::MoveOut(const std::vector<Extent>& evicted, StreamId stream) {
   for (const Extent& extent : evicted) {
     chunks_.table().MoveOut(extent.range, extent.pending);
-    parts_.journal.Add(Event::Kind::kVacate, extent.range, stream, extent.arena.pool);
+    if (!extent.arena.kind.on_host())
+      parts_.journal.Add(Event::Kind::kVacate, extent.range, stream, extent.arena.pool);
   }
 }
 

@@ -18,7 +18,8 @@ class Reclaimer {
 
   // Releases free chunks until at most `keep` bytes are held. Those that could serve as `spared`
   // stay.
-  absl::Status ReleaseChunks(Bytes keep, std::optional<ChunkKind> spared = {});
+  absl::Status ReleaseChunks(Bytes keep, Location location = Location::kDevice,
+                             std::optional<ChunkKind> spared = {});
   // Releases as many of these spares as the driver allows.
   absl::Status ReleaseSpares(const std::vector<Chunk*>& chunks);
   // Unmaps idle aliases, the oldest first, until `keep` are left.

@@ -25,7 +25,7 @@ Bytes ChunksNeeded(const Request& request) {
 
 absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
   for (bool region_added = false;;) {
-    const Bytes physical = chunks_.physical();
+    const Bytes physical = chunks_.held(request_.arena.kind.location);
     const Bytes most = std::min(limit, capacity()).Beyond(physical);
     UNFRAG_ASSIGN(const std::optional<Claimed> claimed,
                   Prepare({std::min(most, remap_above.Beyond(physical)), most}, std::nullopt));
@@ -40,12 +40,15 @@ absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
     Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
     const absl::Status status = Complete(*claimed, transaction, request_.anywhere());
     if (status.ok()) return true;
-    if (!absl::IsResourceExhausted(status) || transaction.wanted_growth().empty()) return status;
-    // Someone else took the memory, or the page tables need some. Plan again for less.
+    if (!absl::IsResourceExhausted(status)) return status;
+    driver_refusal_ = status;
+    // Someone else took the memory, or the page tables need some (rule 31).
+    const bool created_all = transaction.achieved_growth() == transaction.wanted_growth();
+    if (created_all && MakeRoomForPageTables()) continue;
+    if (transaction.wanted_growth().empty()) return false;
     const Bytes less = std::min(transaction.achieved_growth(),
                                 transaction.wanted_growth() - request_.arena.chunk_size());
-    ceiling_ = physical + (++refusals_ < kMostRefusals ? less : Bytes());
-    driver_refusal_ = status;
+    ceilings_[side()] = physical + (++refusals_ < kMostRefusals ? less : Bytes());
   }
 }
 
@@ -154,7 +157,7 @@ absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction
   if (claimed.first != nullptr)
     block_ = parts_.heap.MakeLive(arena, claimed.first, range, claimed.plan.block, ends);
   churn_ += transaction.churn();
-  if (parts_.options.remap && chosen && request_.pool.lends()) {
+  if (parts_.options.remap && chosen && request_.pool.lends() && !arena.kind.on_host()) {
     parts_.heap.WithCache(arena, [&](PlacementCache& cache) {
       cache.NoteMappings(transaction.achieved_growth(), transaction.churn());
     });
@@ -163,6 +166,7 @@ absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction
 }
 
 void Remapper::NoteFills(const Plan& plan) const {
+  if (request_.arena.kind.on_host()) return;
   for (auto fill = plan.fills.begin(); fill != plan.fills.end();) {
     const bool grown = fill->chunk == nullptr;
     Range run = {fill->slot, fill->slot};
@@ -194,6 +198,26 @@ absl::Status Remapper::AddRegion() {
   }
   if (range.ok()) parts_.heap.AddRegion(arena, *range);
   return range.status();
+}
+
+// Unmaps the idle aliases, or else releases free chunks: twice as many each time.
+bool Remapper::MakeRoomForPageTables() {
+  if (progress_.capturing) return false;
+  Reclaimer reclaimer(parts_, chunks_);
+  const size_t aliases = chunks_.table().aliases().size();
+  if (!std::exchange(aliases_retired_, true)) {
+    reclaimer.RetireAliases(progress_.done, 0).IgnoreError();
+    if (chunks_.table().aliases().size() < aliases) return true;
+  }
+  const Bytes held = chunks_.physical();
+  reclaimer.ReleaseChunks(held.Beyond(freed_for_page_tables_ + Bytes(1))).IgnoreError();
+  if (chunks_.physical() == held) return false;
+  freed_for_page_tables_ += held - chunks_.physical();
+  // Or a new chunk would take the room again.
+  Bytes& ceiling = ceilings_[static_cast<size_t>(Location::kDevice)];
+  if (!request_.arena.kind.on_host()) ceiling = capacity();
+  ceiling = ceiling.Beyond(held - chunks_.physical());
+  return true;
 }
 
 // A graph replays on streams that the allocator never sees, so order on this one is not enough.

@@ -1,6 +1,7 @@
 #ifndef UNFRAG_LIB_ALLOCATOR_REMAPPER_H_
 #define UNFRAG_LIB_ALLOCATOR_REMAPPER_H_
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -25,7 +26,7 @@ class Remapper {
   absl::StatusOr<bool> Revive(Address address);
 
   void SetCapacity(Bytes capacity) { promised_ = capacity; }
-  Bytes capacity() const { return std::min(promised_, ceiling_); }
+  Bytes capacity() const { return std::min(promised_, ceilings_[side()]); }
   Taken block() const { return block_; }
   // The new chunks that the last Map needed.
   Bytes missing() const { return missing_; }
@@ -49,6 +50,8 @@ class Remapper {
   void NoteFills(const Plan& plan) const;
   absl::Status AddRegion();
   StreamId taker() const;
+  size_t side() const { return static_cast<size_t>(request_.arena.kind.location); }
+  bool MakeRoomForPageTables();
 
   const Parts& parts_;
   ChunkStore& chunks_;
@@ -56,9 +59,12 @@ class Remapper {
   const StreamProgress& progress_;
   Taken block_;
   Bytes promised_;
-  Bytes ceiling_{kUnlimited};  // Where the driver refused, whatever it had promised (rule 15).
+  // By location: where the driver refused, whatever it had promised (rule 15).
+  std::array<Bytes, 2> ceilings_ = {Bytes(kUnlimited), Bytes(kUnlimited)};
+  Bytes freed_for_page_tables_;
   Bytes missing_;
   Bytes churn_;
+  bool aliases_retired_ = false;
   int refusals_ = 0;
   absl::Status address_error_;
   absl::Status driver_refusal_;

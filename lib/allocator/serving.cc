@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "lib/allocator/backing.h"
 #include "lib/allocator/miss.h"
+#include "lib/allocator/overflow.h"
 #include "lib/base/status.h"
 
 namespace unfrag::internal {
@@ -35,25 +36,50 @@ absl::StatusOr<Taken> Backing::Serve(const Request& request) {
 
 absl::StatusOr<Taken> Backing::ServeMiss(const Request& request, bool* waited) {
   CountMiss(parts_);
-  Miss miss(parts_, *this, chunks_, request, {.under_pressure = policy_.under_pressure()});
+  const Situation::Overflow overflow = OverflowFor(request);
+  Miss miss(parts_, *this, chunks_, request,
+            {.under_pressure = policy_.under_pressure(),
+             .may_overflow = overflow == Situation::Overflow::kAllowed});
   UNFRAG_ASSIGN(const bool served, miss.Run(MissPolicy()));
   const Remapper& remapper = miss.remapper();
   policy_.NoteChurn(remapper.churn());
   if (miss.waited_when_full()) policy_.NotePressure();
   if (waited != nullptr) *waited = miss.waited();
+  if (served && miss.block() && miss.block().arena.kind.on_host())
+    NoteOverflow(request, miss.block().address());
   if (served) return miss.block();
   UNFRAG_TRY(remapper.address_error());
-  return OutOfMemory(request.bytes, request.stream, remapper.driver_refusal());
+  return OutOfMemory(request.bytes, request.stream, remapper.driver_refusal(), overflow);
 }
 
-absl::Status Backing::OutOfMemory(uint64_t bytes, StreamId stream, const absl::Status& detail) {
+absl::Status Backing::OutOfMemory(uint64_t bytes, StreamId stream, const absl::Status& detail,
+                                  Situation::Overflow overflow) {
   parts_.counters.Update([](Stats& stats) { ++stats.failures; });
   parts_.journal.Add(Event::Kind::kOutOfMemory, Range::At(Address(), Bytes(bytes)), stream);
-  UNFRAG_ASSIGN(const Situation situation, Describe());
+  UNFRAG_ASSIGN(Situation situation, DescribeFor(stream));
+  situation.overflow = overflow;
   parts_.journal.AddCapacity(situation.usage.capacity_bytes);
   std::string text = ExplainOutOfMemory(situation, bytes);
   if (!detail.ok()) absl::StrAppend(&text, "\nThe driver said: ", detail.message());
   return absl::ResourceExhaustedError(text);
+}
+
+// Small blocks stay on the device, as they are the ones that kernels use atomics on (rule 82).
+Situation::Overflow Backing::OverflowFor(const Request& request) const {
+  using enum Situation::Overflow;
+  if (!request.anywhere() || request.prefer_growth || request.size <= kLargestSmallBlock ||
+      request.pool.purpose != PoolRules::Purpose::kGeneral || request.pool.pinned()) {
+    return kBarred;
+  }
+  if (parts_.options.overflow_bytes == 0) return kOff;
+  return overflow_suspensions > 0 ? kSuspended : kAllowed;
+}
+
+void Backing::NoteOverflow(const Request& request, Address address) {
+  parts_.counters.Update([&](Stats& stats) { stats.overflowed_bytes += request.bytes; });
+  parts_.journal.Add(Event::Kind::kOverflow, Range::At(address, Bytes(request.bytes)),
+                     request.stream, request.pool.id);
+  policy_.NoteOverflow(parts_.heap.MaintainAtLeastEvery(parts_.device_bytes));
 }
 
 // Takes blocks until the footprint is large enough, then frees them all.
@@ -94,6 +120,7 @@ void Backing::Unback(PoolId pool, const Pending& pending) {
     chunks_.table().MoveOut(region.slots, pending);
   }
   for (const Chunk* chunk : chunks) {
+    if (chunk->kind.on_host()) continue;
     parts_.journal.Add(Event::Kind::kVacate, Range::At(chunk->aliases.back(), chunk->kind.size),
                        StreamId::kNone, pool);
   }

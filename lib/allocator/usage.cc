@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "lib/allocator/overflow.h"
 #include "lib/base/status.h"
+#include "lib/policy/footprint_policy.h"
 
 namespace unfrag::internal {
 namespace {
@@ -22,6 +24,7 @@ Bytes LargestRequest(const Parts& parts, FreeChunks free, Bytes physical, Bytes 
     return capacity.Beyond(physical.Beyond(free.all())).RoundDown(parts.small_kind().size);
   Bytes largest = free.longest_run;
   for (const ArenaRef arena : parts.heap.ArenasOf(PoolId::kDefault)) {
+    if (arena.kind.on_host()) continue;
     const Bytes movable = remap ? free.by_chunk_size[arena.chunk_size()] : Bytes();
     const Bytes kept = remap ? physical.Beyond(free.all() - movable) : physical;
     largest = std::max(largest, movable + capacity.Beyond(kept).RoundDown(arena.chunk_size()));
@@ -60,14 +63,16 @@ std::vector<Snapshot::Mapping> MappingsIn(const ChunkTable& table, Range range) 
 
 }  // namespace
 
-FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table) {
+FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location location,
+                           StreamId viewer) {
   FreeChunks free;
   for (const auto& [serial, chunk] : table.spares()) {
+    if (chunk->kind.location != location) continue;
     const Bytes size = chunk->kind.size;
-    AddFreeChunks(chunk->kind, size, chunk->pending.settled() ? size : Bytes(), free);
+    AddFreeChunks(chunk->kind, size, chunk->pending.UsableBy(viewer) ? size : Bytes(), free);
   }
   for (const auto& [arena, lends, dead] : heap.ListedArenas()) {
-    if (!lends) continue;
+    if (!lends || arena.kind.location != location) continue;
     // The many small settled spans between live blocks are never looked at.
     std::vector<Vacancy> spans =
         heap.Copy(arena, {.pending = Bytes(), .settled = arena.chunk_size(), .neighbours = true});
@@ -78,7 +83,7 @@ FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table) {
       Bytes idle;
       for (bool more = true; more && span != spans.end() && span->range.begin == run.end; ++span) {
         run.end = span->range.end;
-        if (span->pending.settled()) idle += span->whole_chunks().size();
+        if (span->pending.UsableBy(viewer)) idle += span->whole_chunks().size();
         more = !span->ends_region;
       }
       AddFreeChunks(arena.kind, run.Inner(arena.chunk_size()).size(), idle, free);
@@ -94,6 +99,7 @@ Occupancy CountOccupancy(const Heap& heap) {
   for (auto pool = heap.FindPool(PoolId::kDefault); pool; pool = heap.NextPool(pool->id)) {
     if (pool->asleep) continue;
     for (const ArenaRef arena : heap.ArenasOf(pool->id)) {
+      if (arena.kind.on_host()) continue;
       const ArenaFigures figures = heap.Measure(arena);
       occupancy.live += figures.live;
       if (pool->pinned()) occupancy.pinned += figures.backed - figures.live;
@@ -109,8 +115,10 @@ Stats ReadStats(const Parts& parts) {
 }
 
 Usage CountUsage(const Parts& parts, const ChunkTable& table, const Driver::MemoryInfo& memory,
-                 Bytes capacity) {
-  const FreeChunks free = CountFreeChunks(parts.heap, table);
+                 Bytes capacity, StreamId viewer) {
+  const FreeChunks free = CountFreeChunks(parts.heap, table, Location::kDevice, viewer);
+  const bool overflows = parts.options.overflow_bytes > 0 && overflow_suspensions == 0;
+  const Bytes usable = overflows ? capacity - OverflowReserve(capacity) : capacity;
   const auto [live, pinned] = CountOccupancy(parts.heap);
   const Bytes physical(parts.counters.Read().physical_bytes);
   const Bytes total = std::max(memory.total, physical + memory.free);
@@ -127,7 +135,7 @@ Usage CountUsage(const Parts& parts, const ChunkTable& table, const Driver::Memo
           .others_bytes = (total - physical - memory.free).count(),
           .unclaimed_bytes = memory.free.count(),
           .capacity_bytes = capacity.count(),
-          .largest_allocation_bytes = LargestRequest(parts, free, physical, capacity).count()};
+          .largest_allocation_bytes = LargestRequest(parts, free, physical, usable).count()};
 }
 
 std::vector<Snapshot::Pool> DescribePools(const Parts& parts, const ChunkTable& table) {
@@ -141,7 +149,8 @@ std::vector<Snapshot::Pool> DescribePools(const Parts& parts, const ChunkTable& 
                            .bytes = region.slots.size().count(),
                            .chunk_bytes = region.arena.chunk_size().count(),
                            .small_blocks = region.arena.small_blocks,
-                           .mappings = MappingsIn(table, region.slots)});
+                           .mappings = MappingsIn(table, region.slots),
+                           .overflow = region.arena.kind.on_host()});
       for (SpanRecord& span : region.spans)
         shown.ranges.push_back(DescribeSpan(parts, pool->asleep, std::move(span)));
     }
@@ -152,8 +161,11 @@ std::vector<Snapshot::Pool> DescribePools(const Parts& parts, const ChunkTable& 
 absl::Status AuditParts(const Parts& parts, const ChunkTable& table) {
   UNFRAG_TRY(table.Audit());
   Bytes physical;
-  for (const auto& [serial, chunk] : table.chunks()) physical += chunk.kind.size;
-  UNFRAG_AUDIT(physical.count() == parts.counters.Read().physical_bytes);
+  Bytes on_host;
+  for (const auto& [serial, chunk] : table.chunks())
+    (chunk.kind.on_host() ? on_host : physical) += chunk.kind.size;
+  const Stats stats = parts.counters.Read();
+  UNFRAG_AUDIT(physical.count() == stats.physical_bytes && on_host.count() == stats.overflow_bytes);
 
   const Heap& heap = parts.heap;
   UNFRAG_TRY(heap.Audit());

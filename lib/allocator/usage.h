@@ -19,8 +19,11 @@ struct FreeChunks {
   absl::btree_map<Bytes, Bytes> by_chunk_size;  // Those that can move.
   Bytes longest_run;                            // Of free bytes, in the default pool.
 };
-FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table);
+// What `viewer` may use at once counts as idle.
+FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location location,
+                           StreamId viewer = StreamId::kNone);
 
+// Of the device.
 struct Occupancy {
   Bytes live;
   Bytes pinned;  // Free, in pinned pools.
@@ -29,7 +32,7 @@ Occupancy CountOccupancy(const Heap& heap);
 
 Stats ReadStats(const Parts& parts);
 Usage CountUsage(const Parts& parts, const ChunkTable& table, const Driver::MemoryInfo& memory,
-                 Bytes capacity);
+                 Bytes capacity, StreamId viewer);
 std::vector<Snapshot::Pool> DescribePools(const Parts& parts, const ChunkTable& table);
 // Whether the heap, the table and the counters are each sound, and agree.
 absl::Status AuditParts(const Parts& parts, const ChunkTable& table);

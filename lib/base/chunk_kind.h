@@ -15,6 +15,7 @@ enum class Location : uint8_t { kDevice, kHost };
 // Chunks of one size and location are interchangeable, unless they are dedicated to one block.
 struct ChunkKind {
   bool Accepts(ChunkKind other) const { return !dedicated && *this == other; }
+  bool on_host() const { return location == Location::kHost; }
   friend bool operator==(ChunkKind, ChunkKind) = default;
 
   Bytes size;

@@ -65,6 +65,8 @@ constexpr std::array kSettings = {
     Setting{"driver", SetOption<&Options::driver_path, ParsePath>},
     Setting{"headroom", SetOption<&Options::headroom_bytes, ParseSize>},
     Setting{"history", SetOption<&Options::history_events, ParseCount<uint64_t>>},
+    Setting{"overflow", SetOption<&Options::overflow_bytes, ParseSize>},
+    Setting{"placement_cache", SetOption<&Options::placement_cache, ParseSwitch>},
     Setting{"release_threshold", SetOption<&Options::release_threshold_bytes, ParseLimit>},
     Setting{"remap", SetOption<&Options::remap, ParseSwitch>},
     Setting{"reuse", SetOption<&Options::reuse, ParseReuse>},

@@ -11,7 +11,7 @@ namespace unfrag::c_abi {
 namespace {
 
 // Both sets of enumerators grow only at the end, so their last ones pin them.
-static_assert(static_cast<int>(Event::Kind::kOutOfMemory) == UNFRAG_EVENT_OUT_OF_MEMORY);
+static_assert(static_cast<int>(Event::Kind::kOverflow) == UNFRAG_EVENT_OVERFLOW);
 static_assert(static_cast<int>(Snapshot::State::kAsleep) == UNFRAG_RANGE_ASLEEP);
 
 unfrag_stats ToC(const Stats& stats) {
@@ -40,7 +40,13 @@ unfrag_stats ToC(const Stats& stats) {
           .driver_map = stats.driver.map,
           .driver_access = stats.driver.access,
           .driver_unmap = stats.driver.unmap,
-          .driver_release = stats.driver.release};
+          .driver_release = stats.driver.release,
+          .overflow_bytes = stats.overflow_bytes,
+          .peak_overflow_bytes = stats.peak_overflow_bytes,
+          .overflow_live_bytes = stats.overflow_live_bytes,
+          .overflowed_bytes = stats.overflowed_bytes,
+          .cached_placements = stats.cached_placements,
+          .placement_cache_drops = stats.placement_cache_drops};
 }
 
 unfrag_usage ToC(const Usage& usage) {
@@ -63,7 +69,8 @@ unfrag_block ToC(const Block& block) {
           .bytes = block.bytes,
           .stream = block.stream,
           .pool = static_cast<unfrag_pool>(block.pool),
-          .tag = block.tag.c_str()};
+          .tag = block.tag.c_str(),
+          .overflowed = block.overflowed};
 }
 
 unfrag_event ToC(const Event& event) {
@@ -89,7 +96,8 @@ unfrag_snapshot_region ToC(const Snapshot::Region& region) {
           .address = region.address,
           .bytes = region.bytes,
           .chunk_bytes = region.chunk_bytes,
-          .small_blocks = region.small_blocks};
+          .small_blocks = region.small_blocks,
+          .overflow = region.overflow};
 }
 
 unfrag_snapshot_range ToC(const Snapshot::Range& range) {

@@ -13,11 +13,11 @@ absl::Status ChunkStore::Probe() {
   // Fabric handles are scarce, and only NCCL asks for them.
   UNFRAG_ASSIGN(const Sharing ordinary,
                 TrySharing(driver_, {.processes = advertised.processes, .rdma = advertised.rdma},
-                           granularity_.minimum));
+                           {granularity_.minimum}));
   Sharing dedicated = ordinary;
   if (advertised.fabric && ordinary.processes) {
     dedicated.fabric = true;
-    UNFRAG_ASSIGN(dedicated, TrySharing(driver_, dedicated, granularity_.minimum));
+    UNFRAG_ASSIGN(dedicated, TrySharing(driver_, dedicated, {granularity_.minimum}));
   }
   sharing_ = {ordinary, dedicated};
   return absl::OkStatus();
@@ -83,9 +83,8 @@ void ChunkStore::FreeUnused(Range reservation) {
 
 absl::StatusOr<Chunk*> ChunkStore::Create(ChunkKind kind) {
   UNFRAG_TRY(Probe());
-  UNFRAG_ASSIGN(
-      const Handle handle,
-      driver_.Create(kind.size, kind.dedicated ? sharing_->dedicated : sharing_->ordinary));
+  UNFRAG_ASSIGN(const Handle handle,
+                driver_.Create(kind, kind.dedicated ? sharing_->dedicated : sharing_->ordinary));
   Count(kind, +1);
   return table_.Add(handle, kind);
 }
@@ -160,10 +159,15 @@ void ChunkStore::Count(ChunkKind kind, int change) {
   const uint64_t size = kind.size.count();
   const bool small = !kind.dedicated && kind.size == granularity_.minimum;
   counters_.Update([&](Stats& stats) {
+    ++(change > 0 ? stats.driver.create : stats.driver.release);
+    if (kind.on_host()) {
+      stats.overflow_bytes += change * size;
+      stats.peak_overflow_bytes = std::max(stats.peak_overflow_bytes, stats.overflow_bytes);
+      return;
+    }
     stats.physical_bytes += change * size;
     if (small) stats.small_chunk_bytes += change * size;
     stats.peak_physical_bytes = std::max(stats.peak_physical_bytes, stats.physical_bytes);
-    ++(change > 0 ? stats.driver.create : stats.driver.release);
     (change > 0 ? stats.grown_bytes : stats.released_bytes) += size;
   });
 }

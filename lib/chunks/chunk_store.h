@@ -27,7 +27,11 @@ class ChunkStore {
 
   ChunkTable& table() { return table_; }
   const ChunkTable& table() const { return table_; }
-  Bytes physical() const { return Bytes(counters_.Read().physical_bytes); }
+  Bytes held(Location location) const {
+    const Stats stats = counters_.Read();
+    return Bytes(location == Location::kHost ? stats.overflow_bytes : stats.physical_bytes);
+  }
+  Bytes physical() const { return held(Location::kDevice); }
 
   // Learns, once, what chunks can be shared with. It takes a granule of free memory.
   absl::Status Probe();

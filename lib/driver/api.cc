@@ -68,6 +68,7 @@ absl::StatusOr<Api> Api::Load(const std::string& path) {
     UNFRAG_BIND(cuStreamGetCaptureInfo_v2)
   }
 #undef UNFRAG_BIND
+  Bind(library, path, "unfrag_sim_counter", api.unfrag_sim_counter).IgnoreError();
   return api;
 }
 

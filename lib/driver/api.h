@@ -39,6 +39,9 @@ struct Api {
   UNFRAG_DRIVER_FUNCTIONS(UNFRAG_DECLARE)
 #undef UNFRAG_DECLARE
 
+  // Only in the simulator, whose host is not this machine.
+  int64_t (*unfrag_sim_counter)(const char*) = nullptr;
+
   // Exactly one of these is set. No one header declares both.
   CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                         const CUgraphNode**, size_t*) = nullptr;

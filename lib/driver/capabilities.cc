@@ -21,8 +21,8 @@ std::vector<Sharing> FallbacksOf(Sharing wanted) {
   return fallbacks;
 }
 
-absl::Status RunTrial(const Driver& driver, Sharing sharing, Range range) {
-  UNFRAG_ASSIGN(const Handle handle, driver.Create(range.size(), sharing));
+absl::Status RunTrial(const Driver& driver, Location location, Sharing sharing, Range range) {
+  UNFRAG_ASSIGN(const Handle handle, driver.Create({range.size(), location}, sharing));
   const absl::Cleanup release = [&driver, handle] {
     Retry([&] { return driver.Release(handle); }).IgnoreError();
   };
@@ -47,14 +47,14 @@ absl::StatusOr<Granularities> QueryGranularities(const Driver& driver) {
   return Granularities{minimum, recommended.RoundUp(minimum)};
 }
 
-absl::StatusOr<Sharing> TrySharing(const Driver& driver, Sharing wanted, Bytes granularity) {
-  UNFRAG_ASSIGN(const Range range, driver.Reserve(granularity, granularity));
+absl::StatusOr<Sharing> TrySharing(const Driver& driver, Sharing wanted, ChunkKind kind) {
+  UNFRAG_ASSIGN(const Range range, driver.Reserve(kind.size, kind.size.LargestPowerOfTwoFactor()));
   const absl::Cleanup unreserve = [&] {
     Retry([&] { return driver.Unreserve(range); }).IgnoreError();
   };
   absl::Status status;
   for (const Sharing sharing : FallbacksOf(wanted)) {
-    status = RunTrial(driver, sharing, range);
+    status = RunTrial(driver, kind.location, sharing, range);
     if (status.ok()) return sharing;
     // A full device says nothing about what it can share.
     if (absl::IsResourceExhausted(status)) break;

@@ -10,6 +10,7 @@ namespace unfrag::internal {
 struct Granularities {
   Bytes minimum;
   Bytes recommended;
+  Bytes host;  // Empty unless overflow is on.
 };
 
 // Steps that suit every kind of sharing which the device advertises (rule 1).
@@ -17,7 +18,7 @@ absl::StatusOr<Granularities> QueryGranularities(const Driver& driver);
 
 // As much of `wanted` as survives a full trial of create, map and grant: what a device advertises,
 // it may still refuse (rules 11, 58). Fails if even unshared memory does not work.
-absl::StatusOr<Sharing> TrySharing(const Driver& driver, Sharing wanted, Bytes granularity);
+absl::StatusOr<Sharing> TrySharing(const Driver& driver, Sharing wanted, ChunkKind kind);
 
 }  // namespace unfrag::internal
 

@@ -19,12 +19,14 @@
 namespace unfrag::internal {
 namespace {
 
-// By number, since the CUDA 12.0 headers lack the fabric names.
+// By number, since the CUDA 12.0 headers lack the names for fabric and host chunks.
 constexpr int kVmmAttribute = 102;
 constexpr int kFileDescriptorAttribute = 103;
 constexpr int kRdmaAttribute = 110;
 constexpr int kFabricAttribute = 128;
 constexpr int kFabricHandleType = 0x8;
+constexpr int kHostNodeAttribute = 134;
+constexpr int kHostNumaLocation = 3;
 
 CUmemLocation LocationOf(int ordinal) {
   CUmemLocation location = {};
@@ -41,6 +43,12 @@ CUmemAllocationProp PropertiesOf(int ordinal, Sharing sharing) {
       (sharing.processes ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0) |
       (sharing.fabric ? kFabricHandleType : 0));
   properties.allocFlags.gpuDirectRDMACapable = sharing.rdma ? 1 : 0;
+  return properties;
+}
+
+CUmemAllocationProp HostPropertiesOf(int node) {
+  CUmemAllocationProp properties = PropertiesOf(node, {});
+  properties.location.type = static_cast<CUmemLocationType>(kHostNumaLocation);
   return properties;
 }
 
@@ -171,6 +179,27 @@ absl::StatusOr<Driver::MemoryInfo> Driver::GetMemoryInfo() const {
 
 absl::Status Driver::SynchronizeContext() const { return UNFRAG_CALL(cuCtxSynchronize); }
 
+int Driver::HostNode() const {
+  int node = 0;
+  UNFRAG_CALL(cuDeviceGetAttribute, &node, static_cast<CUdevice_attribute>(kHostNodeAttribute),
+              device_)
+      .IgnoreError();
+  return std::max(node, 0);
+}
+
+std::optional<Bytes> Driver::SimulatedHostBytes() const {
+  if (api_.unfrag_sim_counter == nullptr) return std::nullopt;
+  return Bytes(api_.unfrag_sim_counter("host_capacity"));
+}
+
+absl::StatusOr<Bytes> Driver::HostGranularity() const {
+  const CUmemAllocationProp properties = HostPropertiesOf(HostNode());
+  size_t granularity = 0;
+  UNFRAG_TRY(UNFRAG_CALL(cuMemGetAllocationGranularity, &granularity, &properties,
+                         CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  return Bytes(granularity);
+}
+
 absl::StatusOr<Range> Driver::Reserve(Bytes size, Bytes alignment) const {
   CUdeviceptr base = 0;
   UNFRAG_TRY(UNFRAG_CALL(cuMemAddressReserve, &base, size.count(), alignment.count(), 0, 0));
@@ -181,10 +210,11 @@ absl::Status Driver::Unreserve(Range reservation) const {
   return UNFRAG_CALL(cuMemAddressFree, reservation.begin.value(), reservation.size().count());
 }
 
-absl::StatusOr<Handle> Driver::Create(Bytes size, Sharing sharing) const {
-  const CUmemAllocationProp properties = PropertiesOf(ordinal_, sharing);
+absl::StatusOr<Handle> Driver::Create(ChunkKind kind, Sharing sharing) const {
+  const CUmemAllocationProp properties =
+      kind.on_host() ? HostPropertiesOf(HostNode()) : PropertiesOf(ordinal_, sharing);
   CUmemGenericAllocationHandle handle = 0;
-  UNFRAG_TRY(UNFRAG_CALL(cuMemCreate, &handle, size.count(), &properties, 0));
+  UNFRAG_TRY(UNFRAG_CALL(cuMemCreate, &handle, kind.size.count(), &properties, 0));
   return Handle{handle};
 }
 

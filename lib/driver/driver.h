@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -62,11 +63,16 @@ class Driver {
   absl::Status CheckPeer(int ordinal) const;
   absl::StatusOr<MemoryInfo> GetMemoryInfo() const;
   absl::Status SynchronizeContext() const;
+  // The NUMA node for host chunks (rule 66).
+  int HostNode() const;
+  // The size of a simulated driver's host.
+  std::optional<Bytes> SimulatedHostBytes() const;
+  absl::StatusOr<Bytes> HostGranularity() const;
 
   // --- Virtual memory ---
   absl::StatusOr<Range> Reserve(Bytes size, Bytes alignment) const;
   absl::Status Unreserve(Range reservation) const;
-  absl::StatusOr<Handle> Create(Bytes size, Sharing sharing) const;
+  absl::StatusOr<Handle> Create(ChunkKind kind, Sharing sharing) const;
   absl::Status Release(Handle handle) const;
   absl::Status Map(Range range, Handle handle) const;
   absl::Status Unmap(Range range) const;

@@ -10,11 +10,12 @@
 
 namespace unfrag::internal {
 
-Heap::Heap(ChunkKind small_kind, ChunkKind large_kind, const StreamTracker& streams,
-           Journal& journal)
+Heap::Heap(ChunkKind small_kind, ChunkKind large_kind, bool cache_placements,
+           const StreamTracker& streams, Journal& journal)
     : streams_(streams),
       journal_(journal),
       small_kind_(small_kind),
+      cache_placements_(cache_placements),
       unpinned_by_graphs_(std::make_shared<Synchronized<std::vector<PoolId>>>()) {
   const PoolId id = AddPool("default", PoolRules::Purpose::kGeneral, large_kind);
   const Section section(*this);
@@ -59,8 +60,12 @@ Taken Heap::TakeBestFit(ArenaRef arena, Shape shape, int patience) {
   return {arena, Of(arena).TakeBestFit(shape.size, shape.alignment, shape.stream, patience)};
 }
 
-void* Heap::Admit(Taken taken, const NewBlock& block) {
+void* Heap::Admit(Taken taken, NewBlock block) {
   const Section section(*this);
+  if (taken.arena.kind.on_host()) {
+    block.flags |= Span::kOverflowed;
+    ++pools_.at(taken.arena.pool).overflowed_blocks;
+  }
   Enter(taken.span, Of(taken.arena), block);
   return taken.span->address.pointer();
 }
@@ -95,7 +100,8 @@ absl::StatusOr<Block> Heap::Describe(Address address) const {
                  .bytes = block->live.requested,
                  .stream = Canonical(streams_.HandleOf(block->pending.owner)),
                  .pool = block->live.arena->ref().pool,
-                 .tag = extras != nullptr ? extras->tag : ""};
+                 .tag = extras != nullptr ? extras->tag : "",
+                 .overflowed = block->Has(Span::kOverflowed)};
   };
   return WithBlock<absl::StatusOr<Block>>(address, describe);
 }
@@ -163,6 +169,11 @@ absl::StatusOr<BlockState> Heap::BeginExport(Address address) {
   const auto begin = [&](Span* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) -> Result {
     if (block->Has(Span::kGrowable))
       return absl::InvalidArgumentError("a growable buffer cannot be exported: its pages change");
+    if (block->Has(Span::kOverflowed)) {
+      return absl::FailedPreconditionError(
+          "the block cannot be exported: it has overflowed into host memory. Copy it to a block "
+          "on the device, or allocate it in a scope without overflow");
+    }
     UNFRAG_TRY(pools_.at(block->live.arena->ref().pool).CheckAwake());
     if (ExtrasOf(block).exports++ == 0) counters_.exported_bytes += block->live.requested;
     return StateOf(block);
@@ -231,7 +242,8 @@ void Heap::ReadCounters(Stats& stats) const {
   stats.live_blocks = blocks_.size();
   for (const auto field :
        {&Stats::live_bytes, &Stats::peak_live_bytes, &Stats::sleeping_bytes, &Stats::growable_bytes,
-        &Stats::dedicated_bytes, &Stats::exported_bytes, &Stats::allocations}) {
+        &Stats::dedicated_bytes, &Stats::exported_bytes, &Stats::allocations,
+        &Stats::overflow_live_bytes, &Stats::cached_placements, &Stats::placement_cache_drops}) {
     stats.*field = counters_.*field;
   }
 }
@@ -249,6 +261,12 @@ std::pair<Bytes, Bytes> Heap::LiveAndPeak() const {
 void Heap::MaintainEagerly(bool eagerly) {
   const Section section(*this);
   timer_.SetEager(eagerly);
+}
+
+Bytes Heap::MaintainAtLeastEvery(Bytes bytes) {
+  const Section section(*this);
+  timer_.SetLongestGap(bytes);
+  return timer_.all_freed();
 }
 
 void Heap::NoteTrim() {
@@ -282,6 +300,7 @@ void Heap::CountKinds(const Span& block, int sign) {
   const uint64_t change = sign * block.live.requested;
   if (block.Has(Span::kGrowable)) counters_.growable_bytes += change;
   if (block.Has(Span::kDedicated)) counters_.dedicated_bytes += change;
+  if (block.Has(Span::kOverflowed)) counters_.overflow_live_bytes += change;
 }
 
 // To the journal it is a new block, since traces know no resizing.
@@ -305,6 +324,7 @@ void Heap::Discharge(Span* block) {
   }
   blocks_.Erase(blocks_.Find(block->address));
   if (block->Has(Span::kExtras)) extras_.erase(block->address);
+  if (block->Has(Span::kOverflowed)) --pools_.at(block->live.arena->ref().pool).overflowed_blocks;
   // Nothing else can use a dedicated chunk, so it should go back soon.
   if (block->Has(Span::kDedicated)) timer_.MakeDue();
   Recycle(block);

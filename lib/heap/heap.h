@@ -31,7 +31,8 @@ namespace unfrag::internal {
 // ArenaRef lasts only until that thread removes its pool.
 class Heap {
  public:
-  Heap(ChunkKind small_kind, ChunkKind large_kind, const StreamTracker& streams, Journal& journal);
+  Heap(ChunkKind small_kind, ChunkKind large_kind, bool cache_placements,
+       const StreamTracker& streams, Journal& journal);
 
   // --- Hits ---
 
@@ -79,7 +80,7 @@ class Heap {
   // --- Blocks (heap.cc) ---
 
   Taken TakeBestFit(ArenaRef arena, Shape shape, int patience);
-  void* Admit(Taken taken, const NewBlock& block);
+  void* Admit(Taken taken, NewBlock block);
   // Frees what was taken and never used.
   void Return(Taken taken);
 
@@ -109,6 +110,9 @@ class Heap {
   // The live bytes, and their peak since the last trim.
   std::pair<Bytes, Bytes> LiveAndPeak() const;
   void MaintainEagerly(bool eagerly);
+  // Makes maintenance due after that much is freed, however few the frees. Returns all freed so
+  // far.
+  Bytes MaintainAtLeastEvery(Bytes bytes);
   void NoteTrim();
 
   // --- Pools and their placement caches (pools.cc) ---
@@ -127,6 +131,8 @@ class Heap {
 
   std::vector<ArenaRef> ArenasOf(PoolId id) const;
   ArenaRef ArenaFor(PoolId id, Bytes size) const;
+  // For large blocks. Adds it if need be.
+  ArenaRef ArenaOfKind(PoolId id, ChunkKind kind);
   // So that a miss need not look at every pool.
   std::vector<ListedArena> ListedArenas();
 
@@ -231,16 +237,13 @@ class Heap {
     span->pending = {.streams = StreamSet(block.owner), .owner = block.owner, .owner_ready = true};
     span->flags = block.flags;
     blocks_.Insert(span);
-    if (cache_placements_) ObservePlacement(arena, *span);
+    if (cache_placements_ && arena.cache.Observe(arena.live_bytes() - span->size, span->range()))
+      ++counters_.cached_placements;
     ++counters_.allocations;
     AddLive(block.bytes);
     if (block.flags != 0) CountKinds(*span, +1);
     if (block.tag != nullptr && *block.tag != '\0') ExtrasOf(span).tag = block.tag;
     Note(Event::Kind::kAllocate, *span, block.owner);
-  }
-
-  void ObservePlacement(PoolArena& arena, const Span& span) UNFRAG_LOCKED {
-    arena.cache.Observe(arena.live_bytes() - span.size, span.range());
   }
 
   void AddLive(uint64_t requested) UNFRAG_LOCKED {
@@ -270,7 +273,7 @@ class Heap {
   [[gnu::noinline]] Span* HitCachedPlace(PoolArena& arena, Shape shape) UNFRAG_LOCKED;
   [[gnu::noinline]] void AddToList(PoolArena& arena) UNFRAG_LOCKED;
   [[gnu::noinline]] void Queue(Event::Kind kind, const Span& block, StreamId stream) UNFRAG_LOCKED;
-  void CountKinds(const Span& block, int sign) UNFRAG_LOCKED;
+  [[gnu::noinline]] void CountKinds(const Span& block, int sign) UNFRAG_LOCKED;
   void Resize(Span* block, uint64_t requested) UNFRAG_LOCKED;
   void Discharge(Span* block) UNFRAG_LOCKED;
   Extras& ExtrasOf(Span* block) UNFRAG_LOCKED;
@@ -294,7 +297,7 @@ class Heap {
   const StreamTracker& streams_;
   Journal& journal_;
   const ChunkKind small_kind_;
-  const bool cache_placements_ = true;
+  const bool cache_placements_;
   // Filled by the driver's thread, which may outlive the heap.
   const std::shared_ptr<Synchronized<std::vector<PoolId>>> unpinned_by_graphs_;
 

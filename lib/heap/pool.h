@@ -40,13 +40,14 @@ struct PoolRules {
   int address_pins = 0;
   int registrations = 0;
   int captures = 0;
+  int overflowed_blocks = 0;
   std::weak_ptr<void> graphs;  // Each graph with memory from this pool holds the token.
 };
 
 // An arena, with what the heap keeps about it.
 struct PoolArena : Arena {
-  PoolArena(PoolId pool, ChunkKind kind, bool small_blocks, size_t index)
-      : Arena(pool, kind, small_blocks), cache(kind.size), index(index) {}
+  PoolArena(PoolId pool, ChunkKind kind, bool small_blocks, size_t index, uint64_t& cache_drops)
+      : Arena(pool, kind, small_blocks), cache(kind.size, cache_drops), index(index) {}
 
   PlacementCache cache;
   const size_t index;   // In its pool.
@@ -55,8 +56,9 @@ struct PoolArena : Arena {
 
 // A set of blocks with its own addresses and rules.
 struct Pool : PoolRules {
-  PoolArena& AddArena(ChunkKind kind, bool small_blocks) {
-    return *arenas.emplace_back(std::make_unique<PoolArena>(id, kind, small_blocks, arenas.size()));
+  PoolArena& AddArena(ChunkKind kind, bool small_blocks, uint64_t& cache_drops) {
+    return *arenas.emplace_back(
+        std::make_unique<PoolArena>(id, kind, small_blocks, arenas.size(), cache_drops));
   }
   PoolArena& ArenaFor(Bytes size) const { return *(size <= kLargestSmallBlock ? small : large); }
   bool dead() const {

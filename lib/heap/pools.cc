@@ -16,8 +16,8 @@ PoolId Heap::AddPool(std::string name, PoolRules::Purpose purpose, ChunkKind lar
   pool.id = id;
   pool.purpose = purpose;
   pool.name = std::move(name);
-  pool.large = &pool.AddArena(large_kind, /*small_blocks=*/false);
-  pool.small = &pool.AddArena(small_kind_, /*small_blocks=*/true);
+  pool.large = &pool.AddArena(large_kind, /*small_blocks=*/false, counters_.placement_cache_drops);
+  pool.small = &pool.AddArena(small_kind_, /*small_blocks=*/true, counters_.placement_cache_drops);
   return id;
 }
 
@@ -84,6 +84,15 @@ std::vector<ArenaRef> Heap::ArenasOf(PoolId id) const {
 ArenaRef Heap::ArenaFor(PoolId id, Bytes size) const {
   const Section section(*this);
   return pools_.at(id).ArenaFor(size).ref();
+}
+
+ArenaRef Heap::ArenaOfKind(PoolId id, ChunkKind kind) {
+  const Section section(*this);
+  Pool& pool = pools_.at(id);
+  for (const auto& arena : pool.arenas) {
+    if (arena->ref().kind == kind && !arena->ref().small_blocks) return arena->ref();
+  }
+  return pool.AddArena(kind, /*small_blocks=*/false, counters_.placement_cache_drops).ref();
 }
 
 std::vector<ListedArena> Heap::ListedArenas() {

@@ -30,6 +30,8 @@ struct Shape {
 // A live span that is not yet a block.
 struct Taken {
   explicit operator bool() const { return span != nullptr; }
+  // No other thread changes a live span's.
+  Address address() const { return span->address; }
 
   ArenaRef arena;
   Span* span = nullptr;

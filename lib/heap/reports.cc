@@ -90,7 +90,7 @@ std::vector<Block> Heap::LargestBlocks(size_t count) const {
         if (span.state != Span::State::kLive) continue;
         blocks.push_back({span.range.begin.pointer(), span.requested,
                           Canonical(streams_.HandleOf(span.pending.owner)), pool->id,
-                          std::move(span.tag)});
+                          std::move(span.tag), region.arena.kind.on_host()});
       }
     }
   }
@@ -152,6 +152,7 @@ absl::Status Heap::Audit() const {
         UNFRAG_AUDIT(block->Has(Span::kAsleep) == pool.asleep);
         (pool.asleep ? recount.sleeping_bytes : recount.live_bytes) += requested;
         if (!pool.asleep && block->Has(Span::kGrowable)) recount.growable_bytes += requested;
+        if (!pool.asleep && arena->ref().kind.on_host()) recount.overflow_live_bytes += requested;
         if (arena->ref().kind.dedicated) recount.dedicated_bytes += requested;
         if (const Extras* extras = FindExtras(block)) {
           ++with_extras;
@@ -166,6 +167,7 @@ absl::Status Heap::Audit() const {
   UNFRAG_AUDIT(recount.sleeping_bytes == counters_.sleeping_bytes);
   UNFRAG_AUDIT(recount.growable_bytes == counters_.growable_bytes);
   UNFRAG_AUDIT(recount.dedicated_bytes == counters_.dedicated_bytes);
+  UNFRAG_AUDIT(recount.overflow_live_bytes == counters_.overflow_live_bytes);
   UNFRAG_AUDIT(recount.exported_bytes == counters_.exported_bytes);
   return absl::OkStatus();
 }

@@ -27,15 +27,20 @@ struct Map {
 struct WaitForRange {};
 // Make it wait for the oldest frees that it has not waited for, and take a range if one fits.
 struct WaitForOldest {};
-// Release free chunks of other kinds, until at most `keep` bytes are held.
+// Release free chunks until at most `keep` bytes are held.
 struct Release {
   Bytes keep;
+  bool own_kind_too = false;
 };
 // Block until all fenced work has ended, and poll.
 struct WaitOnHost {};
 struct DropCache {};
-// Start again in the pool's next arena.
+// Start again in the pool's next arena on the device.
 struct NextArena {};
+// Start again in host memory.
+struct Overflow {};
+// Start again on the device, with none of it kept in reserve.
+struct UseReserve {};
 
 // See whether the memory that is mapped at a cached place is all free.
 struct FindPlace {
@@ -53,8 +58,8 @@ struct GiveUp {};
 using Action =
     std::variant<action::Poll, action::Reuse, action::MeasureCapacity, action::Decide, action::Map,
                  action::WaitForRange, action::WaitForOldest, action::Release, action::WaitOnHost,
-                 action::DropCache, action::NextArena, action::FindPlace, action::TakePlace,
-                 action::WaitForPlace, action::GiveUp>;
+                 action::DropCache, action::NextArena, action::Overflow, action::UseReserve,
+                 action::FindPlace, action::TakePlace, action::WaitForPlace, action::GiveUp>;
 
 }  // namespace unfrag::internal
 

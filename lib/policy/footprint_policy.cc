@@ -39,6 +39,21 @@ std::optional<size_t> FootprintPolicy::AliasesToKeep(size_t aliases, size_t chun
   return aliases - bound / 4;  // Those that a cache leaves go a batch at a time.
 }
 
+void FootprintPolicy::NoteOverflow(Bytes freed) {
+  freed_at_overflow_ = freed;
+  if (std::exchange(overflow_released_, false))
+    overflow_patience_ = std::min(2 * overflow_patience_, kMostOverflowPatience);
+}
+
+bool FootprintPolicy::TakeTurnToReleaseOverflow(Bytes freed, Bytes device) {
+  return overflow_released_ = freed - freed_at_overflow_ >= device * overflow_patience_;
+}
+
+Bytes OverflowReserve(Bytes capacity) {
+  return std::min(kFixedReserve, capacity / kLeastDevicesPerFixedReserve) +
+         capacity / kReserveParts;
+}
+
 Bytes PreferredRegionSize(const RegionNeed& need) {
   if (need.kind.dedicated) return need.block;
   Bytes least = need.kind.size * kLeastChunksPerRegion;

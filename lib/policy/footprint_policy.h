@@ -6,6 +6,7 @@
 
 #include "lib/base/chunk_kind.h"
 #include "lib/base/units.h"
+#include "lib/policy/tuning.h"
 #include "unfrag/options.h"
 #include "unfrag/policy.h"
 
@@ -41,12 +42,23 @@ class FootprintPolicy {
   // If there are too many aliases: how few to leave, after dropping the placement caches.
   static std::optional<size_t> AliasesToKeep(size_t aliases, size_t chunks, bool caching);
 
+  // These two take all the bytes that have been freed so far as their clock.
+  void NoteOverflow(Bytes freed);
+  // Whether overflow has stopped, so that free host chunks should go back.
+  bool TakeTurnToReleaseOverflow(Bytes freed, Bytes device);
+
  private:
   const std::shared_ptr<Policy> marks_;
+  Bytes freed_at_overflow_;
+  uint64_t overflow_patience_ = kFirstOverflowPatience;
+  bool overflow_released_ = false;
   bool under_pressure_ = false;
   Bytes churn_;
   Bytes churn_when_restored_;
 };
+
+// What blocks that could overflow leave of the capacity.
+Bytes OverflowReserve(Bytes capacity);
 
 struct RegionNeed {
   ChunkKind kind;

@@ -6,6 +6,7 @@
 
 #include "lib/base/pending.h"
 #include "lib/policy/tuning.h"
+#include "unfrag/types.h"
 
 namespace unfrag::internal {
 
@@ -30,13 +31,14 @@ class MaintenanceTimer {
   }
 
   MaintenanceDue TakeDue() {
-    MaintenanceDue due = {.all = frees_ >= frees_due_ && freed_ >= bytes_due_};
+    MaintenanceDue due = {.all = (frees_ >= frees_due_ && freed_ >= bytes_due_) ||
+                                 freed_ >= longest_gap_};
     if (!due.all && shared_ < kSharedBytesPerFence) [[likely]]
       return due;
     shared_ = Bytes();
     due.fence = std::exchange(sharers_, {});
     if (due.all) {
-      freed_ = Bytes();
+      freed_earlier_ += std::exchange(freed_, Bytes());
       frees_ = 0;
     }
     return due;
@@ -46,6 +48,9 @@ class MaintenanceTimer {
     freed_ += kBytesPerMaintenance;
     frees_ += kFreesPerMaintenance;
   }
+
+  Bytes all_freed() const { return freed_earlier_ + freed_; }
+  void SetLongestGap(Bytes bytes) { longest_gap_ = bytes; }
 
   void SetEager(bool eager) {
     bytes_due_ = eager ? kBytesPerEagerMaintenance : kBytesPerMaintenance;
@@ -59,6 +64,8 @@ class MaintenanceTimer {
   StreamSet sharers_;
   Bytes bytes_due_ = kBytesPerMaintenance;
   uint64_t frees_due_ = kFreesPerMaintenance;
+  Bytes longest_gap_{kUnlimited};
+  Bytes freed_earlier_;
 };
 
 }  // namespace unfrag::internal

@@ -44,6 +44,7 @@ enum class MissPolicy::Step {
   kPoll,
   kReuse,
   kMeasure,
+  kRestoreReserve,
   kDropRiskyCache,
   kWaitUnderPressure,
   kDecide,
@@ -59,6 +60,7 @@ enum class MissPolicy::Step {
   kDropCache,
   kLeaveUnlessDropped,
   kNextArena,
+  kLeaveDevice,
   kStartAgain,
 };
 
@@ -67,28 +69,32 @@ Action MissPolicy::Next(const MissView& view, CountMemory count) {
   // clang-format off
   static constexpr std::array kSteps = {
       kPoll, kReuse,
-      kMeasure, kDropRiskyCache, kWaitUnderPressure,
+      kMeasure, kRestoreReserve, kDropRiskyCache, kWaitUnderPressure,
       kDecide, kMapAsPreferred, kLeaveIfHopeless,
       kWaitForRange, kWaitForOldest, kMapAndWaitAgain,
       kGrowToTheLimit, kTrade, kGrowAfterTrade,
-      kWaitOnHost, kMeasure, kReuse, kGrowToTheLimit, kTrade, kGrowAfterTrade,
+      kWaitOnHost, kMeasure, kRestoreReserve, kReuse, kGrowToTheLimit, kTrade, kGrowAfterTrade,
       kDropCache, kLeaveUnlessDropped, kGrowToTheLimit, kTrade, kGrowAfterTrade,
-      kNextArena, kStartAgain};
+      kNextArena, kLeaveDevice, kStartAgain};
+  constexpr size_t kAfterNextArena = kSteps.size() - 2;
   // clang-format on
   while (true) {
     const Step step = kSteps[next_++];
     const std::optional<Action> action = Take(step, view, count);
     skipped_ = !action;
     if (!action) continue;
-    if (std::holds_alternative<action::NextArena>(*action)) next_ = kSteps.size() - 1;
+    if (std::holds_alternative<action::NextArena>(*action)) next_ = kAfterNextArena;
     return *action;
   }
 }
 
 std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMemory count) {
   const bool progressed = view.progressed && !skipped_;
-  const action::Map as_preferred = {view.marks.remap_above, view.marks.wait_above};
-  const action::Map to_the_limit = {view.marks.remap_above, Bytes(kUnlimited)};
+  // Host chunks are dear to make, and no mark applies to them.
+  const action::Map to_the_limit = {view.on_host ? Bytes() : view.marks.remap_above,
+                                    Bytes(kUnlimited)};
+  const action::Map as_preferred =
+      view.on_host ? to_the_limit : action::Map{view.marks.remap_above, view.marks.wait_above};
   switch (step) {
     case Step::kPoll:
       return action::Poll();
@@ -96,6 +102,10 @@ std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMem
       return action::Reuse();
     case Step::kMeasure:
       return action::MeasureCapacity();
+    case Step::kRestoreReserve:
+      // Small blocks have used it, and a large one must not inherit their chunks.
+      return If(view.may_overflow && view.remap && view.physical > view.capacity,
+                action::Release{view.capacity, /*own_kind_too=*/true});
     case Step::kDropRiskyCache:
       return If(!view.cached.places.empty() && CacheStrandsTooMuch(view, count(true)),
                 action::DropCache());
@@ -132,11 +142,19 @@ std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMem
     case Step::kNextArena:
       // At the very limit, another arena may still have a gap, or chunks that are small enough.
       return action::NextArena();
+    case Step::kLeaveDevice:
+      if (progressed) return StartAgain();
+      if (!view.may_overflow) return action::GiveUp();
+      return view.on_host ? Action(action::UseReserve()) : action::Overflow();
     case Step::kStartAgain:
-      next_ = 1;
-      return If(!progressed, action::GiveUp());
+      return StartAgain();
   }
   return action::GiveUp();
+}
+
+std::optional<Action> MissPolicy::StartAgain() {
+  next_ = 1;  // After the poll.
+  return std::nullopt;
 }
 
 Action CachedPlacePolicy::Next(const MissView& view, CountMemory /*count*/) {

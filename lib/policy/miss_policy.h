@@ -39,12 +39,14 @@ struct MissView {
   bool remap = true;
   bool streams_may_wait = true;  // If not, only the host's wait passes memory to another stream.
   bool under_pressure = false;
+  bool may_overflow = false;  // Until the reserve is used.
+  bool on_host = false;
   bool capturing = false;
   CachedPlaces cached;
   bool other_cache_waits = false;  // That of another arena of the pool.
 
   Bytes physical;
-  Bytes capacity;                // After MeasureCapacity.
+  Bytes capacity;                // After MeasureCapacity, and without any reserve.
   FootprintPolicy::Marks marks;  // After Decide.
   Bytes missing;                 // New chunks that the last Map lacked.
   bool progressed = false;       // Whether the last action changed or found anything.
@@ -61,6 +63,8 @@ class MissPolicy {
  private:
   enum class Step;
   std::optional<Action> Take(Step step, const MissView& view, CountMemory count);
+
+  std::optional<Action> StartAgain();
 
   size_t next_ = 0;
   bool skipped_ = false;  // Whether the step before chose no action.

@@ -26,7 +26,7 @@ class PlacementCache {
     bool missed = false;  // Whether the request that first got it was a miss.
   };
 
-  explicit PlacementCache(Bytes chunk_size) : chunk_size_(chunk_size) {}
+  PlacementCache(Bytes chunk_size, uint64_t& drops) : chunk_size_(chunk_size), drops_(drops) {}
 
   bool active() const { return active_; }
   // Whether its misses have had to wait for queued work. Only then is a place worth a wait.
@@ -60,7 +60,6 @@ class PlacementCache {
   // These two say whether it was active. The second wants more evidence before the next try.
   bool Clear();
   bool Drop();
-  uint64_t drops() const { return drops_; }
 
  private:
   // Of the current iteration.
@@ -85,11 +84,12 @@ class PlacementCache {
   int evidence_needed_ = kLeastEvidence;
   int costly_iterations_ = 0;    // While active.
   uint64_t most_displaced_ = 0;  // In an iteration.
-  uint64_t drops_ = 0;
+
   bool waits_ = false;
   Bytes peak_;
 
   const Bytes chunk_size_;
+  uint64_t& drops_;
   // Trees, as a hit must never pay for a rehash.
   absl::btree_map<SequenceHash, absl::InlinedVector<Place, 1>> places_;
   size_t place_count_ = 0;

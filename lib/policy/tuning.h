@@ -36,6 +36,18 @@ inline constexpr Bytes kLeastWaitSlack = MiB(64);
 // After the driver has refused this often in one miss, it is asked for no new chunk.
 inline constexpr int kMostRefusals = 4;
 
+// --- Overflow ---
+
+// Large blocks overflow rather than take the device's last bytes, which are for small blocks, page
+// tables and other libraries: a fixed part, less on a tiny device, and a share of the capacity.
+inline constexpr Bytes kFixedReserve = MiB(64);
+inline constexpr uint64_t kLeastDevicesPerFixedReserve = 16;
+inline constexpr uint64_t kReserveParts = 128;
+// Free host chunks go back once this many times the device's size has been freed with no overflow:
+// some tens of steps. It doubles whenever overflow returns after that.
+inline constexpr uint64_t kFirstOverflowPatience = 32;
+inline constexpr uint64_t kMostOverflowPatience = 1024;
+
 // --- Planning ---
 
 // Per slot, roughly in microseconds of driver time.

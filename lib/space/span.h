@@ -34,6 +34,7 @@ struct Span {
     kStreamless = 1 << 4,
     kDedicated = 1 << 5,
     kFreed = 1 << 6,  // Its free is under way, or waits for an export to end.
+    kOverflowed = 1 << 7,
   };
 
   Address end() const { return address + size; }

@@ -41,6 +41,11 @@ std::string DescribeUsage(const Situation& situation) {
   if (situation.headroom_bytes != 0) {
     absl::StrAppend(&text, "The headroom is ", FormatSize(situation.headroom_bytes), ".\n");
   }
+  if (situation.overflow_cap_bytes != 0) {
+    absl::StrAppend(&text, "Overflow holds ", FormatSize(situation.stats.overflow_bytes),
+                    " of host memory, with ", FormatSize(situation.stats.overflow_live_bytes),
+                    " live; its cap is ", FormatSize(situation.overflow_cap_bytes), ".\n");
+  }
   absl::StrAppend(&text, "The largest request that would succeed is ",
                   FormatSize(usage.largest_allocation_bytes), ".\n");
   if (!situation.largest_blocks.empty()) {
@@ -102,6 +107,24 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
       FormatSize(usage.capacity_bytes), ".");
 }
 
+std::string AdviseOnOverflow(const Situation& situation, uint64_t request_bytes) {
+  constexpr uint64_t kGiB = uint64_t{1} << 30;
+  const uint64_t enough = (situation.stats.overflow_live_bytes + request_bytes) / kGiB + 1;
+  switch (situation.overflow) {
+    case Situation::Overflow::kOff:
+      return absl::StrCat("\nIf such peaks are rare, the option overflow=", enough,
+                          "GiB or more would serve this request from host memory, slowly.");
+    case Situation::Overflow::kSuspended:
+      return "\nOverflow into host memory is suspended by a scope without overflow.";
+    case Situation::Overflow::kAllowed:
+      return "\nOverflow could not serve it either: its cap is reached, or the host has no memory "
+             "left.";
+    case Situation::Overflow::kBarred:
+      break;
+  }
+  return "";
+}
+
 }  // namespace
 
 std::string Summarize(const Situation& situation) {
@@ -110,6 +133,10 @@ std::string Summarize(const Situation& situation) {
   absl::StrAppendFormat(&text, "Held: %s (peak %s). Peak live: %s.\n",
                         FormatSize(stats.physical_bytes), FormatSize(stats.peak_physical_bytes),
                         FormatSize(stats.peak_live_bytes));
+  if (stats.overflowed_bytes != 0) {
+    absl::StrAppend(&text, "Overflowed: ", FormatSize(stats.overflowed_bytes), " in all (peak ",
+                    FormatSize(stats.peak_overflow_bytes), " held).\n");
+  }
   if (stats.sleeping_bytes != 0)
     absl::StrAppend(&text, "Asleep: ", FormatSize(stats.sleeping_bytes), ".\n");
   absl::StrAppendFormat(&text,
@@ -123,7 +150,8 @@ std::string Summarize(const Situation& situation) {
 std::string ExplainOutOfMemory(const Situation& situation, uint64_t request_bytes) {
   return absl::StrCat("out of memory: cannot allocate ", FormatSize(request_bytes), ".\n",
                       DescribeUsage(situation),
-                      "Most likely to help: ", Advise(situation, request_bytes));
+                      "Most likely to help: ", Advise(situation, request_bytes),
+                      AdviseOnOverflow(situation, request_bytes));
 }
 
 }  // namespace unfrag::internal

@@ -21,6 +21,9 @@ struct Situation {
   uint64_t headroom_bytes = 0;
   bool remap = true;
   bool capturing = false;
+  uint64_t overflow_cap_bytes = 0;
+  // Of a request that failed.
+  enum class Overflow { kBarred, kOff, kSuspended, kAllowed } overflow = Overflow::kBarred;
 };
 
 std::string Summarize(const Situation& situation);

@@ -61,9 +61,9 @@ std::string Json(Snapshot::State state) {
 }
 
 std::string Json(Event::Kind kind) {
-  constexpr std::array kNames = {"allocate",    "free",      "use",          "step",
-                                 "grow",        "remap",     "vacate",       "release",
-                                 "stream_wait", "host_wait", "out_of_memory"};
+  constexpr std::array kNames = {"allocate",    "free",      "use",           "step",
+                                 "grow",        "remap",     "vacate",        "release",
+                                 "stream_wait", "host_wait", "out_of_memory", "overflow"};
   return Json(std::string(kNames.at(static_cast<size_t>(kind))));
 }
 
@@ -88,7 +88,7 @@ std::string Json(const DriverCounts& value) {
 
 std::string Json(const Block& value) {
   return Object({UNFRAG_FIELD(address), UNFRAG_FIELD(bytes), UNFRAG_FIELD(stream),
-                 UNFRAG_FIELD(pool), UNFRAG_FIELD(tag)});
+                 UNFRAG_FIELD(pool), UNFRAG_FIELD(tag), UNFRAG_FIELD(overflowed)});
 }
 
 std::string Json(const Event& value) {
@@ -107,7 +107,8 @@ std::string Json(const Snapshot::Mapping& value) {
 
 std::string Json(const Snapshot::Region& value) {
   return Object({UNFRAG_FIELD(address), UNFRAG_FIELD(bytes), UNFRAG_FIELD(chunk_bytes),
-                 UNFRAG_FIELD(small_blocks), UNFRAG_FIELD(ranges), UNFRAG_FIELD(mappings)});
+                 UNFRAG_FIELD(small_blocks), UNFRAG_FIELD(ranges), UNFRAG_FIELD(mappings),
+                 UNFRAG_FIELD(overflow)});
 }
 
 std::string Json(const Snapshot::Pool& value) {
@@ -144,7 +145,13 @@ std::string ToJson(const Stats& value) {
                  UNFRAG_FIELD(grown_bytes),
                  UNFRAG_FIELD(remapped_bytes),
                  UNFRAG_FIELD(released_bytes),
-                 UNFRAG_FIELD(driver)});
+                 UNFRAG_FIELD(driver),
+                 UNFRAG_FIELD(overflow_bytes),
+                 UNFRAG_FIELD(peak_overflow_bytes),
+                 UNFRAG_FIELD(overflow_live_bytes),
+                 UNFRAG_FIELD(overflowed_bytes),
+                 UNFRAG_FIELD(cached_placements),
+                 UNFRAG_FIELD(placement_cache_drops)});
 }
 
 std::string ToJson(const Usage& value) {

@@ -57,6 +57,23 @@ TEST_P(FaultTest, PassingMemoryBetweenStreams) {
   });
 }
 
+TEST_P(FaultTest, OverflowingAndGivingTheHostBack) {
+  Sweep([&] {
+    Start(16 * kMiB, "overflow=64MiB");
+    Stream stream = NewAttachedStream();
+    void* weights = KeepStep(12 * kMiB, stream);
+    void* first = KeepStep(6 * kMiB, stream);
+    void* second = KeepStep(6 * kMiB, stream);
+    DropStep(first);
+    DropStep(KeepStep(10 * kMiB, NewRawStream()));
+    DropStep(second);
+    DropStep(weights);
+    EXPECT_GE(stats().overflowed_bytes, 22 * kMiB);
+    Step([&] { return allocator().Trim(); });
+    EXPECT_EQ(Count("host_bytes"), 0U);
+  });
+}
+
 TEST_P(FaultTest, ReservingAndChangingTheBudget) {
   Sweep([&] {
     Start(128 * kMiB);

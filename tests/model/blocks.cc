@@ -49,6 +49,8 @@ BlockModel& Runner::Enter(const Operation& op, const Extent& extent, Kind kind, 
                                             .pool = &pool,
                                             .owner = {&stream, stream.generation},
                                             .capture = kind == Kind::kCaptured ? captures_ : 0});
+  block.overflowed = found.ok() && found->overflowed;
+  if (block.overflowed) CheckOverflow(block);
   blocks_[op.block] = &block;
   TakePages(block.extent, pool);
   if (kind == Kind::kDedicated) {
@@ -156,8 +158,8 @@ bool Runner::AllocateLargest(const Operation& op) {
   if (!IsVacant(op.block) || capture_) return false;
   const absl::StatusOr<uint64_t> largest = allocator_->LargestAllocation();
   if (!Succeeded(largest.status())) return true;
-  UNFRAG_EXPECT(verdict_, *largest >= BytesWithinReach(), *largest, " against ",
-                BytesWithinReach());
+  UNFRAG_EXPECT(verdict_, *largest >= BytesWithinReach(/*beside_reserve=*/true), *largest,
+                " against ", BytesWithinReach(/*beside_reserve=*/true));
   if (*largest == 0) return true;
   absl::StatusOr<void*> block;
   const absl::Status status = Call([&] {

@@ -145,6 +145,7 @@ bool Runner::Share(const Operation& op) {
     return (imported = ImportedBlock::Import(*allocator_, receiver.get())).status();
   });
   NoteForeignHandles();
+  if (block->overflowed) return !Succeeded(status, Code::kFailedPrecondition);
   if (!status.ok()) {
     UNFRAG_EXPECT(verdict_, disturbed_ || addresses_limited_, status.ToString());
     Succeeded(allocator_->GetUsage().status());  // It learns that the export is over.

@@ -40,9 +40,11 @@ uint64_t Runner::ImmovableBytes() {
   return Succeeded(snapshot.status()) ? model_.ImmovableBytes(*snapshot) : 0;
 }
 
-uint64_t Runner::BytesWithinReach() {
+// Some of the device is kept in reserve while overflow is on, but under a tenth.
+uint64_t Runner::BytesWithinReach(bool beside_reserve) {
   const uint64_t held = options_.remap ? ImmovableBytes() : DriverCount("physical_bytes");
-  const uint64_t rest = std::max(Capacity(), held) - held;
+  const uint64_t reserve = beside_reserve && options_.overflow_bytes > 0 ? Capacity() / 10 : 0;
+  const uint64_t rest = std::max(Capacity() - reserve, held) - held;
   return rest - rest % device_.granularity();
 }
 
@@ -60,6 +62,16 @@ void Runner::CheckPages(const Extent& extent) {
   }
 }
 
+void Runner::CheckOverflow(const BlockModel& block) {
+  const uint64_t bytes = block.extent.bytes;
+  UNFRAG_EXPECT(verdict_, bytes > 1 << 20 && !block.pool->MustBePinned());
+  UNFRAG_EXPECT(verdict_, block.kind == BlockModel::Kind::kPlain ||
+                              block.kind == BlockModel::Kind::kStreamless);
+  if (disturbed_ || capture_ || addresses_limited_) return;
+  UNFRAG_EXPECT(verdict_, WholeChunks(bytes) > BytesWithinReach(/*beside_reserve=*/true), bytes,
+                " bytes overflowed while the device had room");
+}
+
 void Runner::CheckCounters() {
   if (const char* report = unfrag_sim_report(0)) {
     const std::string text = report;
@@ -73,10 +85,13 @@ void Runner::CheckCounters() {
   UNFRAG_EXPECT_EQ(verdict_, stats.growable_bytes, counted.growable_bytes);
   UNFRAG_EXPECT_EQ(verdict_, stats.dedicated_bytes, counted.dedicated_bytes);
   UNFRAG_EXPECT_EQ(verdict_, stats.exported_bytes, counted.exported_bytes);
+  UNFRAG_EXPECT_EQ(verdict_, stats.overflow_live_bytes, counted.overflow_live_bytes);
+  UNFRAG_EXPECT_EQ(verdict_, stats.overflow_bytes, DriverCount("host_bytes"));
+  UNFRAG_EXPECT(verdict_, stats.peak_overflow_bytes <= options_.overflow_bytes);
   UNFRAG_EXPECT(verdict_, stats.peak_live_bytes >= stats.live_bytes);
   // At most one for each arena that a request tries.
   const uint64_t reservations = DriverCount("reservations");
-  UNFRAG_EXPECT(verdict_, disturbed_ || reservations <= reservations_ + 2);
+  UNFRAG_EXPECT(verdict_, disturbed_ || reservations <= reservations_ + 4);
   reservations_ = reservations;
   if (stats.physical_bytes > std::exchange(physical_bytes_, stats.physical_bytes)) {
     UNFRAG_EXPECT(verdict_, stats.physical_bytes <= options_.budget_bytes);

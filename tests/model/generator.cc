@@ -76,6 +76,8 @@ class Generator {
     Sometimes(6, options, "headroom=5MiB");
     Sometimes(6, options, absl::StrCat("release_threshold=", capacity_ / 4 * Below(3)));
     Sometimes(6, options, "history=64");
+    if (program_.machine.back() != "driver_version=12000")
+      Sometimes(4, options, absl::StrCat("overflow=", capacity_ / 2));
     program_.erratic_policy = OneIn(6);
     program_.abandon = OneIn(5);
   }

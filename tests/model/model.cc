@@ -14,6 +14,7 @@ Stats Model::CountBlocks() const {
     if (block.pool->asleep) continue;
     if (block.kind == BlockModel::Kind::kGrowable) stats.growable_bytes += bytes;
     if (block.kind == BlockModel::Kind::kDedicated) stats.dedicated_bytes += bytes;
+    if (block.overflowed) stats.overflow_live_bytes += bytes;
     if (block.exports > 0) stats.exported_bytes += bytes;
   }
   return stats;
@@ -47,6 +48,7 @@ bool Model::Aliases(const Extent& extent, const PoolModel& pool) const {
 uint64_t Model::ImmovableBytes(const Snapshot& snapshot) const {
   std::map<uint64_t, uint64_t> chunks;
   for (const BlockModel& block : blocks) {
+    if (block.overflowed) continue;
     for (const Page& page : block.extent.pages) chunks[page.address] = page.bytes;
   }
   for (const Snapshot::Pool& shown : snapshot.pools) {
@@ -54,7 +56,7 @@ uint64_t Model::ImmovableBytes(const Snapshot& snapshot) const {
     if (pool == nullptr || !pool->MayBePinned()) continue;
     for (const Snapshot::Region& region : shown.regions) {
       for (const Snapshot::Mapping& mapping : region.mappings) {
-        if (!mapping.stale) chunks[mapping.address] = region.chunk_bytes;
+        if (!mapping.stale && !region.overflow) chunks[mapping.address] = region.chunk_bytes;
       }
     }
   }
@@ -73,7 +75,8 @@ void Model::Retire(BlockModel& block) {
   constexpr size_t kMostKept = 16;
   if (!block.freed || block.exports > 0) return;
   PoolModel& pool = *block.pool;
-  if (pool.MustBePinned() && pool.kept.size() < kMostKept) pool.kept.push_back(block.extent);
+  if (pool.MustBePinned() && !block.overflowed && pool.kept.size() < kMostKept)
+    pool.kept.push_back(block.extent);
   blocks.remove_if([&](const BlockModel& other) { return &other == &block; });
 }
 

@@ -84,6 +84,7 @@ struct BlockModel {
   std::vector<Mark> marks;
   uint64_t capture = 0;  // The number of the capture that allocated it.
   int exports = 0;
+  bool overflowed = false;
   bool freed = false;  // And yet held, for its importers.
 };
 

@@ -62,7 +62,10 @@ bool Runner::ReleasePool(const Operation& op) {
 bool Runner::PinPool(const Operation& op) {
   PoolModel* pool = GeneralPool(op.pool);
   if (pool == nullptr) return false;
-  const bool refused = pool->asleep && ReasonOf(op) == Pin::kRegistration;
+  const bool overflowed =
+      std::any_of(model_.blocks.begin(), model_.blocks.end(),
+                  [&](const BlockModel& block) { return block.pool == pool && block.overflowed; });
+  const bool refused = (pool->asleep || overflowed) && ReasonOf(op) == Pin::kRegistration;
   if (Succeeded(Call([&] { return allocator_->PinPool(pool->id, ReasonOf(op)); }),
                 refused ? Code::kFailedPrecondition : Code::kOk)) {
     ++pool->pins(ReasonOf(op));

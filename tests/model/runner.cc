@@ -138,8 +138,8 @@ void Runner::DestroyAllocator() {
   }
   streams_ = {};
   device_.Drain();
-  for (const char* counter : {"reports", "physical_bytes", "handles", "mappings", "reservations",
-                              "events", "streams", "graphs"}) {
+  for (const char* counter : {"reports", "physical_bytes", "host_bytes", "handles", "mappings",
+                              "reservations", "events", "streams", "graphs"}) {
     UNFRAG_EXPECT(verdict_, unfrag_sim_counter(counter) == 0, counter);
   }
 }

@@ -31,7 +31,8 @@ class PlacementCacheTest : public testing::Test {
     return iterations;
   }
 
-  PlacementCache cache_{kSlot};
+  uint64_t drops_ = 0;
+  PlacementCache cache_{kSlot, drops_};
   Bytes baseline_;
   int length_ = 20;
   int remapped_chunks_ = 1;

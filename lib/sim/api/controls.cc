@@ -57,6 +57,7 @@ std::optional<uint64_t> Counter(Machine& machine, std::string_view name) {
       {"reservations", machine.addresses.reservations().size() - plain},
       {"host_bytes", machine.physical.host_usage().bytes},
       {"peak_host_bytes", machine.physical.host_usage().peak},
+      {"host_capacity", machine.ledger.settings.host_capacity},
       {"page_table_bytes", machine.physical.PageTableBytes()},
       {"host_buffers", machine.pinned.size()},
       {"events", machine.streams.event_count()},

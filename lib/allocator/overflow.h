@@ -1,0 +1,20 @@
+#ifndef UNFRAG_LIB_ALLOCATOR_OVERFLOW_H_
+#define UNFRAG_LIB_ALLOCATOR_OVERFLOW_H_
+
+#include <atomic>
+
+#include "absl/status/statusor.h"
+#include "lib/driver/driver.h"
+
+namespace unfrag::internal {
+
+// The scopes without overflow that are open in this process.
+inline std::atomic<int> overflow_suspensions = 0;
+
+// Refuses a cap that the host cannot give, and a platform where host chunks do not work. Otherwise
+// returns their size.
+absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes device_granularity);
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_ALLOCATOR_OVERFLOW_H_
