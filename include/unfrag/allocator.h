@@ -25,6 +25,8 @@ struct AllocateOptions {
   PoolId pool = PoolId::kDefault;
   // A label for summaries and snapshots. Copied.
   const char* tag = nullptr;
+  // Fail rather than overflow into host memory.
+  bool no_overflow = false;
 };
 
 // Why a pool's addresses and pages must stay, free or not.

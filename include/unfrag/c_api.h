@@ -108,6 +108,7 @@ typedef struct unfrag_allocate_options {
   size_t alignment;  // Zero stands for 512.
   unfrag_pool pool;
   const char* tag;
+  int32_t no_overflow;
 } unfrag_allocate_options;
 
 // `options` may be null.
@@ -146,9 +147,26 @@ unfrag_status unfrag_trim(unfrag_allocator* allocator, uint64_t keep_bytes);
 unfrag_status unfrag_set_budget(unfrag_allocator* allocator, uint64_t bytes);
 unfrag_status unfrag_enable_peer_access(unfrag_allocator* allocator, int peer_device);
 
+// --- Overflow into host memory ---
+
 // Between these two, which nest, no allocator of the process overflows into host memory.
 void unfrag_begin_no_overflow(void);
 unfrag_status unfrag_end_no_overflow(void);
+
+typedef struct unfrag_overflow_notice {
+  size_t struct_size;
+  const char* warning;  // For the user, or null. It lives as long as the allocator.
+  int32_t watching;
+} unfrag_overflow_notice;
+
+// The rest lets a framework warn at the first overflow, and once more if overflow persists.
+//
+// How many blocks have overflowed in this process. The address never changes; load it atomically.
+const uint64_t* unfrag_overflow_count(void);
+// Call it with a new block if that count changed during its allocation, or if the latest notice
+// had `watching` set.
+unfrag_status unfrag_watch_overflow(unfrag_allocator* allocator, const void* block,
+                                    unfrag_overflow_notice* notice);
 
 // --- Telemetry (fields are explained in unfrag/telemetry.h) ---
 

@@ -50,7 +50,9 @@ absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
   UNFRAG_ASSIGN(const PoolRules pool, heap_.FindGeneralPool(id));
   UNFRAG_TRY(pool.CheckAwake());
   const ArenaRef arena = heap_.ArenaFor(id, shape.size + shape.alignment - kBlockStep);
-  UNFRAG_ASSIGN(const Taken taken, locked->Serve(Request(shape, pool, arena, bytes)));
+  Request request(shape, pool, arena, bytes);
+  request.no_overflow = options.no_overflow;
+  UNFRAG_ASSIGN(const Taken taken, locked->Serve(request));
   return Admit(taken, bytes, owner, options.tag);
 }
 

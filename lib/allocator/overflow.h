@@ -2,6 +2,7 @@
 #define UNFRAG_LIB_ALLOCATOR_OVERFLOW_H_
 
 #include <atomic>
+#include <cstdint>
 
 #include "absl/status/statusor.h"
 #include "lib/driver/driver.h"
@@ -10,6 +11,8 @@ namespace unfrag::internal {
 
 // The scopes without overflow that are open in this process.
 inline std::atomic<int> overflow_suspensions = 0;
+// Blocks that have overflowed. C code reads it too, so it is a plain number, accessed atomically.
+inline uint64_t overflows_in_process = 0;
 
 // Refuses a cap that the host cannot give, and a platform where host chunks do not work. Otherwise
 // returns their size.

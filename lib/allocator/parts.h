@@ -45,6 +45,7 @@ struct Request : Shape {
 
   PoolRules pool;
   ArenaRef arena;
+  bool no_overflow = false;
   uint64_t bytes = 0;  // As the host asked.
   std::variant<Anywhere, Address, Slots> target;
   bool prefer_growth = false;  // Whatever the policy says.

@@ -71,11 +71,13 @@ Situation::Overflow Backing::OverflowFor(const Request& request) const {
       request.pool.purpose != PoolRules::Purpose::kGeneral || request.pool.pinned()) {
     return kBarred;
   }
+  if (request.no_overflow) return kBarred;
   if (parts_.options.overflow_bytes == 0) return kOff;
   return overflow_suspensions > 0 ? kSuspended : kAllowed;
 }
 
 void Backing::NoteOverflow(const Request& request, Address address) {
+  std::atomic_ref(overflows_in_process).fetch_add(1, std::memory_order_relaxed);
   parts_.counters.Update([&](Stats& stats) { stats.overflowed_bytes += request.bytes; });
   parts_.journal.Add(Event::Kind::kOverflow, Range::At(address, Bytes(request.bytes)),
                      request.stream, request.pool.id);

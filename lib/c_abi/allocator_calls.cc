@@ -1,7 +1,6 @@
 // The C face of unfrag/allocator.h, but for its telemetry.
 
 #include "absl/strings/str_cat.h"
-#include "lib/allocator/overflow.h"
 #include "lib/c_abi/boundary.h"
 #include "unfrag/options.h"
 
@@ -53,6 +52,7 @@ absl::StatusOr<void*> WithAllocateOptions(const unfrag_allocate_options* theirs,
     if (given.alignment != 0) options.alignment = given.alignment;
     options.pool = PoolId{given.pool};
     options.tag = given.tag;
+    options.no_overflow = given.no_overflow != 0;
   }
   return allocate(options);
 }
@@ -180,18 +180,6 @@ unfrag_status unfrag_trim(unfrag_allocator* allocator, uint64_t keep_bytes) {
 
 unfrag_status unfrag_set_budget(unfrag_allocator* allocator, uint64_t bytes) {
   return Call(allocator, [&](Allocator& self) { return self.SetBudget(bytes); });
-}
-
-void unfrag_begin_no_overflow() { ++internal::overflow_suspensions; }
-
-unfrag_status unfrag_end_no_overflow() {
-  return Guard([] {
-    int open = internal::overflow_suspensions;
-    while (open > 0 && !internal::overflow_suspensions.compare_exchange_weak(open, open - 1)) {
-    }
-    return open > 0 ? absl::OkStatus()
-                    : absl::FailedPreconditionError("call unfrag_begin_no_overflow first");
-  });
 }
 
 unfrag_status unfrag_enable_peer_access(unfrag_allocator* allocator, int peer_device) {

@@ -6,17 +6,21 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "lib/telemetry/overflow_watch.h"
 #include "unfrag/allocator.h"
 #include "unfrag/c_api.h"
 
 struct unfrag_allocator {
   std::unique_ptr<unfrag::Allocator> object;
   bool shared = false;
+  std::mutex watch_mutex;
+  unfrag::internal::OverflowWatch watch;
 };
 
 namespace unfrag::c_abi {

@@ -75,6 +75,17 @@ class BrowserTest(ToolTest):
         )
         self.assertNotRegex(text, "PyTorch held [0-9]")
 
+    def test_shows_overflow(self):
+        trace = self.write(f"{HEADER}alloc,0,{512 * MIB},0\nalloc,1,{768 * MIB},0\n")
+        seen = self.look(trace, "--capacity=1GiB", "--options=overflow=1GiB")
+        self.assertRegex(
+            seen["text"],
+            r"(?s)1 of 1 step would overflow.*Modelled.*Host memory held at most\s+768.00 MiB"
+            r".*768.00 MiB is live in host memory.*Overflow in host memory: 768.00 MiB",
+        )
+        self.assertLess({"withHost", "overflowed"}, set(seen["series"]))
+        self.assertIn("Served 768.00 MiB from host memory", seen["chartTip"])
+
     def test_names_from_the_file_stay_text(self):
         frames = [
             {"name": "unwind", "filename": "??", "line": 0},

@@ -205,6 +205,7 @@ class CommandLineTest(ToolTest):
     def test_the_demo_makes_its_point_in_one_screen(self):
         text = self.unfrag("demo").stdout
         self.assertRegex(text, r"(?s)Remapping off.*out of memory.*Remapping on.*T{16}.*succeeds")
+        self.assertRegex(text, r"Overflow off +out of memory.*\n *overflow=2GiB +succeeds: \d+ of")
         self.assertLessEqual(len(text.splitlines()), 24)
 
 

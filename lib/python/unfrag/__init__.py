@@ -18,6 +18,7 @@ from unfrag._errors import (
 )
 from unfrag._memory import Block, DeviceMemory, GrowableBuffer, ImportedBlock
 from unfrag._native import library as _library
+from unfrag._overflow import no_overflow
 
 __all__ = [
     "Allocator",
@@ -33,6 +34,7 @@ __all__ = [
     "UnavailableError",
     "UnimplementedError",
     "allocator",
+    "no_overflow",
 ]
 
 

@@ -151,7 +151,7 @@ class Allocator:
         return list(self._json("largest_blocks", _arguments.unsigned(count, "count")))
 
     def largest_allocation(self) -> int:
-        """The largest size that `allocate` would grant now."""
+        """The largest size that `allocate` would grant now, on the device."""
         return _native.call_for_number("largest_allocation", self._handle)
 
     def reset_peaks(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -116,6 +117,14 @@ class Block(_LocalMemory):
             allocator, address, size, lambda: _native.call("free", allocator._handle, address)
         )
         self._hold(stream)
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether it lies in host memory."""
+        facts = _native.BlockFacts(ctypes.sizeof(_native.BlockFacts))
+        if self._size != 0:
+            _native.call("find_block", self.allocator._handle, self.address, facts)
+        return bool(facts.overflowed)
 
     def export(self, socket: Socket) -> None:
         """Sends the block over a connected Unix socket, for `Allocator.import_block`.

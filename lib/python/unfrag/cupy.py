@@ -1,10 +1,11 @@
 """Makes CuPy allocate from the shared allocators, in the order of its current stream."""
 
 import gc
+import time
 
 import cupy
 
-from unfrag import _settings
+from unfrag import _overflow, _settings
 from unfrag._allocator import allocator
 from unfrag._errors import (
     InvalidArgumentError,
@@ -15,6 +16,10 @@ from unfrag._errors import (
 from unfrag._memory import Block
 
 __all__ = ["install", "record_stream"]
+
+# A step may overflow hundreds of arrays, and a collection takes tens of milliseconds.
+_SECONDS_BETWEEN_COLLECTIONS = 1.0
+_last_collection = 0.0
 
 
 def install(**options: object) -> bool:
@@ -62,8 +67,27 @@ def _allocate(size: int) -> "cupy.cuda.MemoryPointer":
     device = cupy.cuda.runtime.getDevice()
     # CuPy destroys streams and begins captures with no notice, so its streams are not attached.
     # The block keeps its stream alive instead.
-    block = _allocate_block(device, size, cupy.cuda.get_current_stream(device))
+    stream = cupy.cuda.get_current_stream(device)
+    overflows = _overflow.count()
+    block = _allocate_block(device, size, stream)
+    changed = _overflow.count() != overflows
+    if changed and block.overflowed and _collect_garbage(device, size):
+        block.free()
+        block = _allocate_block(device, size, stream)
+    _overflow.watch(allocator(device), block, count_changed=changed)
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, size, block, device), 0)
+
+
+def _collect_garbage(device: int, overflowed_size: int) -> bool:
+    """Says whether arrays in reference cycles were holding memory."""
+    global _last_collection
+    before = allocator(device).stats()
+    first_on_host = before["overflow_live_bytes"] == overflowed_size
+    if not first_on_host and time.monotonic() < _last_collection + _SECONDS_BETWEEN_COLLECTIONS:
+        return False
+    gc.collect()
+    _last_collection = time.monotonic()
+    return bool(allocator(device).stats()["live_bytes"] < before["live_bytes"])
 
 
 def _allocate_block(device: int, size: int, stream: object) -> Block:

@@ -87,7 +87,8 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
     return absl::AbortedError("a fault that no capacity cures");
   };
 
-  const auto smallest = FindSmallestCapacity(trace.peak_live_bytes, most, completes);
+  const auto smallest =
+      FindSmallestCapacity(LeastCapacity(trace, job.options.allocator), most, completes);
   if (!smallest.ok() && !absl::IsAborted(smallest.status())) return smallest.status();
   const uint64_t shown = smallest.ok() ? smallest->value_or(most) : *job.options.capacity_bytes;
   if (!tried.contains(shown)) {

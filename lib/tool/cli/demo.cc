@@ -19,6 +19,8 @@ constexpr uint64_t kSquareBytes = uint64_t{32} << 20;
 constexpr uint64_t kDeviceBytes = kSquares * kSquareBytes;
 constexpr uint64_t kTensorBytes = kDeviceBytes / 2;
 constexpr uint64_t kSparePercent = 3;
+constexpr uint64_t kLackingPercent = 10;
+constexpr uint64_t kOverflowGibibytes = 2;
 
 Trace FragmentThenAskForHalf() {
   TraceBuilder builder;
@@ -45,6 +47,11 @@ std::string DrawSquares(const Snapshot& snapshot) {
 }
 
 std::string Verdict(const Trace& trace, const RunResult& result) {
+  if (!result.failure && result.stats.overflowed_bytes != 0) {
+    return absl::StrFormat("succeeds: %d of %d steps use the host, up to %s; verified",
+                           result.overflow.steps_on_host, result.overflow.steps,
+                           FormatSize(result.stats.peak_overflow_bytes));
+  }
   if (!result.failure) {
     return absl::StrFormat("succeeds: %s of free pages moved, live bytes verified",
                            FormatSize(result.stats.remapped_bytes));
@@ -78,6 +85,21 @@ absl::StatusOr<bool> Compare(Gpu& gpu, const Trace& trace, uint64_t capacity_byt
   return completed;
 }
 
+// The same with overflow off and on. A machine that refuses the option is no failure of the demo.
+absl::StatusOr<bool> CompareOverflow(Gpu& gpu, const Trace& trace, uint64_t capacity_bytes) {
+  RunOptions options = {.capacity_bytes = capacity_bytes};
+  UNFRAG_PERF_ASSIGN(const RunResult without, RunUnfrag(gpu, trace, options));
+  options.verify = true;
+  options.allocator.overflow_bytes = kOverflowGibibytes << 30;
+  const absl::StatusOr<RunResult> with = RunUnfrag(gpu, trace, options);
+  const TableRows rows = {
+      {"Overflow off", Verdict(trace, without)},
+      {absl::StrFormat("overflow=%dGiB", kOverflowGibibytes),
+       with.ok() ? Verdict(trace, *with) : std::string(with.status().message())}};
+  std::cout << "\n" << FormatTable(rows, 2) << std::endl;
+  return !with.ok() || !with->failure;
+}
+
 }  // namespace
 
 absl::StatusOr<bool> DemoCommand(const Flags& flags) {
@@ -100,8 +122,15 @@ absl::StatusOr<bool> DemoCommand(const Flags& flags) {
       FormatCount(trace.blocks.size()), FormatSize(trace.peak_live_bytes), kSparePercent);
   UNFRAG_PERF_ASSIGN(const bool trace_fits, Compare(*gpu, trace, capacity, /*draw=*/false));
 
+  std::cout << absl::StrFormat(
+      "3. The same trace on %d%% less than its peak, which may overflow into host memory.\n",
+      kLackingPercent);
+  UNFRAG_PERF_ASSIGN(
+      const bool survives,
+      CompareOverflow(*gpu, trace, trace.peak_live_bytes / 100 * (100 - kLackingPercent)));
+
   std::cout << "Try your own trace or PyTorch memory snapshot: unfrag report FILE\n";
-  return squares_fit && trace_fits;
+  return squares_fit && trace_fits && survives;
 }
 
 }  // namespace unfrag::tool

@@ -38,12 +38,14 @@ class CommandLine {
         "Exit status: 0 completed, 1 out of memory or verification failed, 2 bad input.\n",
         kHowToLaunch));
 
-    Add("demo", DemoCommand, "Show what remapping does, in one screen", "  unfrag demo");
+    Add("demo", DemoCommand, "Show what remapping and overflow do, in one screen", "  unfrag demo");
 
-    CLI::App& replay = Add("replay", ReplayCommand, "Run a trace and show what it costs",
-                           "  unfrag replay trace.csv.gz\n"
-                           "  unfrag replay trace.csv --capacity 24GiB --verify --json\n"
-                           "  unfrag replay snapshot.pickle --options remap=off,chunk=32MiB");
+    CLI::App& replay =
+        Add("replay", ReplayCommand, "Run a trace and show what it costs",
+            "  unfrag replay trace.csv.gz\n"
+            "  unfrag replay trace.csv --capacity 24GiB --verify --json\n"
+            "  unfrag replay snapshot.pickle --capacity 24GiB --options overflow=8GiB\n"
+            "  unfrag replay snapshot.pickle --options remap=off,chunk=32MiB");
     AddFile(replay);
     AddCapacity(replay);
     AddRun(replay);

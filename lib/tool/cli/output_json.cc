@@ -65,6 +65,8 @@ Json RunJson(const Outcome& outcome) {
                {"capacity_bytes", result.capacity_bytes},
                {"peak_live_bytes", outcome.recording.peak_live_bytes()},
                {"peak_physical_bytes", result.counts.peak_physical_bytes},
+               {"peak_overflow_bytes", result.stats.peak_overflow_bytes},
+               {"overflowed_bytes", result.stats.overflowed_bytes},
                {"host_waits", result.counts.host_waits},
                {"stream_waits", result.stats.stream_waits},
                {"remapped_bytes", result.stats.remapped_bytes},
@@ -83,6 +85,14 @@ Json FileJson(const Outcome& outcome) {
   Json json = RunJson(outcome);
   json["format"] = kFormats[static_cast<size_t>(recording.format)];
   json["has_history"] = !recording.state;
+  if (outcome.options.allocator.overflow_bytes != 0) {
+    const OverflowFigures& overflow = outcome.result.overflow;
+    json["overflow"] = {{"steps", overflow.steps},
+                        {"steps_on_host", overflow.steps_on_host},
+                        {"steps_inferred", overflow.steps_inferred},
+                        {"peak_live_bytes", overflow.peak_live_bytes},
+                        {"modelled_least_added_seconds", overflow.least_added_seconds}};
+  }
   if (recording.torch) json["pytorch"] = TorchJson(outcome);
   Json& refusals = json["refusals"] = Json::array();
   for (const Refusal& refusal : recording.refusals.recovered) {
@@ -100,10 +110,11 @@ void Accumulate(const Json& run, Json& total) {
   const auto add = [](const Json& from, Json& to) {
     to = to.get<uint64_t>() + from.get<uint64_t>();
   };
-  for (const char* key : {"capacity_bytes", "peak_live_bytes", "peak_physical_bytes"}) {
+  for (const char* key :
+       {"capacity_bytes", "peak_live_bytes", "peak_physical_bytes", "peak_overflow_bytes"}) {
     total[key] = std::max(total[key], run[key]);
   }
-  for (const char* key : {"host_waits", "stream_waits", "remapped_bytes"})
+  for (const char* key : {"host_waits", "stream_waits", "remapped_bytes", "overflowed_bytes"})
     add(run[key], total[key]);
   for (const auto& call : run["driver"].items()) add(call.value(), total["driver"][call.key()]);
   if (run.contains("failure") && !total.contains("failure")) {

@@ -28,6 +28,9 @@ std::string FiguresText(const Outcome& outcome) {
   for (const std::string& sentence : DescribeRefusals(outcome)) {
     absl::StrAppend(&text, sentence, "\n");
   }
+  if (const std::string overflow = DescribeOverflow(outcome); !overflow.empty()) {
+    absl::StrAppend(&text, overflow, "\n");
+  }
   return text;
 }
 
@@ -75,6 +78,8 @@ std::string FitText(const Outcome& outcome) {
 std::string StressText(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps) {
   TableRows rows = {{"Workload", "Peak live", "Capacity", "Peak held", "Remapped", "Stream waits",
                      "Host waits", "Result"}};
+  const bool overflow_on = outcomes.front().options.allocator.overflow_bytes != 0;
+  if (overflow_on) rows.back().insert(rows.back().end() - 1, "Peak on host");
   std::string failures;
   for (const Outcome& outcome : outcomes) {
     const RunResult& result = outcome.result;
@@ -83,6 +88,9 @@ std::string StressText(const std::vector<Outcome>& outcomes, uint64_t seed, uint
          FormatSize(result.capacity_bytes), FormatSize(result.counts.peak_physical_bytes),
          FormatSize(result.stats.remapped_bytes), FormatCount(result.stats.stream_waits),
          FormatCount(result.counts.host_waits), outcome.completed() ? "verified" : "FAILED"});
+    if (overflow_on) {
+      rows.back().insert(rows.back().end() - 1, FormatSize(result.stats.peak_overflow_bytes));
+    }
     if (!outcome.completed()) {
       absl::StrAppend(&failures, "\n", outcome.recording.name, ": ", FailureText(outcome));
     }

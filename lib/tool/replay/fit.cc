@@ -7,12 +7,12 @@
 namespace unfrag::tool {
 
 absl::StatusOr<std::optional<uint64_t>> FindSmallestCapacity(
-    uint64_t peak_live_bytes, uint64_t most_bytes,
+    uint64_t least_bytes, uint64_t most_bytes,
     const std::function<absl::StatusOr<bool>(uint64_t capacity_bytes)>& completes) {
-  if (peak_live_bytes == 0) return 0;
+  if (least_bytes == 0) return 0;
   // In steps from here on.
   const uint64_t most = most_bytes / kFitStepBytes;
-  uint64_t failing = (peak_live_bytes - 1) / kFitStepBytes;
+  uint64_t failing = (least_bytes - 1) / kFitStepBytes;
   uint64_t passing = 0;
 
   // Most traces need under 1% more than is live, so the first stride is about half of that.

@@ -43,8 +43,11 @@ absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptio
   UNFRAG_PERF_ASSIGN(std::unique_ptr<Allocator> allocator, Allocator::Create(settings));
 
   absl::Status audit;
+  std::optional<OverflowMeter> meter;
+  if (settings.overflow_bytes != 0) meter.emplace(trace);
   const auto observe = [&](const ReplayPosition& position) {
     if (position.last) result.stats = allocator->GetStats();
+    if (meter) meter->Note(position.rows_done, allocator->GetStats());
     if (options.observer) options.observer(position, *allocator);
     if (position.last && options.verify) audit = allocator->Audit();
   };
@@ -52,6 +55,7 @@ absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptio
   static_cast<ReplayResult&>(result) =
       Replay(gpu, trace, subject, {options.lag, options.verify, PatternStride(settings), observe});
   allocator.reset();
+  if (meter) result.overflow = meter->figures();
 
   if (!audit.ok()) {
     result.failure = {ReplayFailure::Kind::kVerification, std::string(audit.message())};
@@ -62,6 +66,11 @@ absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptio
                      result.stats.driver};
   }
   return result;
+}
+
+uint64_t LeastCapacity(const Trace& trace, const Options& options) {
+  const uint64_t peak = trace.peak_live_bytes;
+  return peak == 0 ? 0 : peak - std::min(peak - 1, options.overflow_bytes);
 }
 
 absl::StatusOr<uint64_t> MostCapacity(const Gpu& gpu) {

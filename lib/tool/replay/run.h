@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "lib/tool/replay/overflow_meter.h"
 #include "lib/tool/replay/replay.h"
 #include "unfrag/allocator.h"
 
@@ -45,12 +46,15 @@ struct RunOptions {
 // On a GPU, `counts` are the allocator's own.
 struct RunResult : ReplayResult {
   uint64_t capacity_bytes = 0;
-  Stats stats;  // After the last row that ran.
+  Stats stats;               // After the last row that ran.
+  OverflowFigures overflow;  // Zero unless the option is on.
 };
 
 // Resets the simulator first. An error means that the replay could not start.
 absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptions& options);
 
+// The least that a replay can need of the device.
+uint64_t LeastCapacity(const Trace& trace, const Options& options);
 // The largest capacity worth trying: a GPU's free memory, or the largest simulated device.
 absl::StatusOr<uint64_t> MostCapacity(const Gpu& gpu);
 

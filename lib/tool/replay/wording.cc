@@ -1,5 +1,7 @@
 #include "lib/tool/replay/wording.h"
 
+#include <cmath>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -23,13 +25,22 @@ const char* FailureTitle(ReplayFailure::Kind kind) {
   return "A call failed";
 }
 
+// Rounds down, so that a floor stays one.
+std::string FormatFloor(double seconds) {
+  const int digits = seconds < 0.1 ? 4 : 2;
+  const double scale = std::pow(10, digits);
+  return absl::StrFormat("%.*f", digits, std::floor(seconds * scale) / scale);
+}
+
 std::string Place(uint32_t line, size_t row) {
   return line != 0 ? absl::StrCat("line ", line) : absl::StrCat("event ", row + 1);
 }
 
 // Whether what the job held served the same requests as the replay does.
 bool HeldIsComparable(const Outcome& outcome) {
-  return outcome.completed() && WhyOnlyAFloor(outcome.recording).empty();
+  const Recording& recording = outcome.recording;
+  return outcome.completed() && WhyOnlyAFloor(recording).empty() &&
+         outcome.result.stats.overflowed_bytes == 0;
 }
 
 std::string DescribeRetrial(const Outcome& outcome, const Refusal& fatal) {
@@ -47,7 +58,16 @@ std::string DescribeRetrial(const Outcome& outcome, const Refusal& fatal) {
                    fatal.by_limit ? " that the job had held" : " that the job could reach");
   if (!outcome.grants_last_refusal) return absl::StrCat(text, "This GPU lacks ", memory, ".");
   absl::StrAppend(&text, "Replayed in ", memory, ", unfrag ");
-  if (!*outcome.grants_last_refusal) return text + "runs out of memory too.";
+  const bool overflow_on = outcome.options.allocator.overflow_bytes != 0;
+  if (!*outcome.grants_last_refusal) {
+    const bool job_overflowed = !fatal.by_limit && fatal.live_bytes > *fatal.capacity_bytes;
+    return absl::StrCat(text, "runs out of memory too.",
+                        job_overflowed && !overflow_on
+                            ? " The job had more live than that, so it had overflow on: give the "
+                              "same --options to see it fail as it did."
+                            : "");
+  }
+  if (overflow_on) text += "with overflow ";
   absl::StrAppend(&text, "gets past this request. That says nothing of the rest of the job");
   if (outcome.recording.made_under_unfrag) {
     return text + ", and the file does not record its options, pools or graphs.";
@@ -82,11 +102,17 @@ std::vector<Figure> ListFigures(const Outcome& outcome) {
   const uint64_t held = result.counts.peak_physical_bytes;
   // What was held served peaks that the file does not show, so no percentages invite a comparison.
   if (const auto& state = recording.state) {
-    return {{"Live", FormatSize(live)},
-            {RecordedHolder(recording) + " held", FormatSize(state->stats.physical_bytes)},
-            {"Free, beside live blocks", FormatSize(state->usage.stranded_bytes)},
-            {"Free, and idle", FormatSize(state->usage.idle_bytes)},
-            {"unfrag, for the live blocks alone", FormatSize(held)}};
+    std::vector<Figure> figures = {
+        {"Live", FormatSize(live)},
+        {RecordedHolder(recording) + " held", FormatSize(state->stats.physical_bytes)},
+        {"Free, beside live blocks", FormatSize(state->usage.stranded_bytes)},
+        {"Free, and idle", FormatSize(state->usage.idle_bytes)},
+        {"unfrag, for the live blocks alone", FormatSize(held)}};
+    if (state->stats.overflow_bytes != 0) {
+      figures.insert(figures.begin() + 2,
+                     {"And in host memory", FormatSize(state->stats.overflow_bytes)});
+    }
+    return figures;
   }
 
   const auto beside_live = [&](uint64_t bytes) {
@@ -101,6 +127,9 @@ std::vector<Figure> ListFigures(const Outcome& outcome) {
   figures.push_back(
       {recording.short_history ? "unfrag, for this history alone" : "unfrag held at most",
        beside_live(held)});
+  if (outcome.options.allocator.overflow_bytes != 0) {
+    figures.push_back({"Host memory held at most", FormatSize(result.stats.peak_overflow_bytes)});
+  }
   if (recording.torch) {
     figures.push_back({RecordedHolder(recording) + " held, as recorded",
                        beside_live(recording.torch->peak_held_bytes)});
@@ -120,8 +149,10 @@ std::string DescribeVerdict(const Outcome& outcome) {
           ? "With the request that it was refused, the job needs " + FormatSize(needed) + " live"
           : "At its peak in this file, the job has " + FormatSize(needed) + " live";
   if (outcome.ran_out_of_memory()) {
-    const std::string capacity = FormatSize(outcome.result.capacity_bytes);
-    return needed > outcome.result.capacity_bytes
+    const uint64_t cap = outcome.options.allocator.overflow_bytes;
+    std::string capacity = FormatSize(outcome.result.capacity_bytes);
+    if (cap != 0) absl::StrAppend(&capacity, " and ", FormatSize(cap), " of overflow");
+    return LeastCapacity(recording.trace, outcome.options.allocator) > outcome.result.capacity_bytes
                ? absl::StrCat(need, ". That is more than ", capacity, ", however it is placed.")
                : absl::StrCat(need, ". That alone would fit in ", capacity,
                               ", yet the replay fails.");
@@ -152,6 +183,38 @@ std::string DescribeFailure(const Outcome& outcome) {
   std::string text = FailureTitle(outcome.result.failure->kind);
   if (const Trace::Row* row = outcome.failed_row()) {
     absl::StrAppend(&text, " at ", Place(row->line, outcome.result.rows_done));
+  }
+  return text;
+}
+
+std::string DescribeOverflow(const RunResult& result) {
+  const OverflowFigures& figures = result.overflow;
+  return absl::StrFormat(
+      "%s of %s step%s would overflow%s, with at most %s live in host memory, and %s served there "
+      "in all. Modelled, that adds at least %s s.",
+      FormatCount(figures.steps_on_host), FormatCount(figures.steps), figures.steps == 1 ? "" : "s",
+      figures.steps_inferred ? " (the file marks no steps, so they are inferred)" : "",
+      FormatSize(figures.peak_live_bytes), FormatSize(result.stats.overflowed_bytes),
+      FormatFloor(figures.least_added_seconds));
+}
+
+std::string DescribeOverflow(const Outcome& outcome) {
+  if (outcome.options.allocator.overflow_bytes == 0) return "";
+  const RunResult& result = outcome.result;
+  const char* extent = outcome.completed() ? "" : "Up to the failure, ";
+  if (result.stats.overflowed_bytes == 0) {
+    return absl::StrCat(extent, outcome.completed() ? "Nothing" : "nothing", " would overflow.");
+  }
+  std::string text = absl::StrFormat(
+      "%s%s The model takes %g s to make each GiB of host chunks, and writes and reads each byte "
+      "once at %g GB/s; matrix products there can be 50 to 100 times slower than on the device.",
+      extent, DescribeOverflow(result), kSecondsToPinAGibibyte, kLinkGigabytesPerSecond);
+  if (const OverflowFigures& figures = result.overflow;
+      figures.steps > 2 && figures.steps_on_host > figures.steps / 2) {
+    text += " That is most steps: the model does not fit, and the job would crawl.";
+  }
+  if (const std::string cause = WhyOnlyAFloor(outcome.recording); !cause.empty()) {
+    absl::StrAppend(&text, " The whole job may overflow more: ", cause, ".");
   }
   return text;
 }

@@ -12,7 +12,8 @@ namespace {
 // A lane has at most about twice this many pieces, however many blocks there are.
 constexpr uint64_t kLaneResolution = 4096;
 
-using LaneKey = std::pair<PoolId, bool>;  // The pool, and whether its blocks are small.
+enum class Blocks { kLarge, kOverflowed, kSmall };
+using LaneKey = std::pair<PoolId, Blocks>;
 
 struct Stretch {
   uint64_t bytes = 0;
@@ -38,7 +39,10 @@ void PlanLanes(const Snapshot& snapshot, bool drawn, std::map<LaneKey, LanePlan>
     for (const Snapshot::Region& region : pool.regions) {
       const uint64_t bytes = UsedBytes(region);
       if (bytes == 0) continue;
-      LanePlan& plan = plans[{pool.id, region.small_blocks}];
+      const Blocks blocks = region.overflow       ? Blocks::kOverflowed
+                            : region.small_blocks ? Blocks::kSmall
+                                                  : Blocks::kLarge;
+      LanePlan& plan = plans[{pool.id, blocks}];
       plan.pool_name = pool.name;
       plan.chunk_bytes = region.chunk_bytes;
       Stretch& stretch = plan.stretches[region.address];
@@ -77,7 +81,9 @@ void AddRange(const Snapshot::Range& range, uint64_t offset, Lane& lane) {
 }
 
 std::string LaneName(const LaneKey& key, const LanePlan& plan) {
-  const char* blocks = key.second ? "Small blocks (up to 1 MiB)" : "Large blocks";
+  const char* blocks = key.second == Blocks::kOverflowed ? "Overflow in host memory"
+                       : key.second == Blocks::kSmall    ? "Small blocks (up to 1 MiB)"
+                                                         : "Large blocks";
   if (key.first == PoolId::kDefault) return blocks;
   return absl::StrCat(blocks, " of pool ", static_cast<uint64_t>(key.first), " ", plan.pool_name);
 }

@@ -12,7 +12,7 @@
 
 namespace unfrag::tool {
 
-// The regions that hold one pool's large blocks, or its small ones, laid end to end without their
+// The regions that hold one pool's large, overflowed or small blocks, laid end to end without their
 // unmapped tails. Offsets count from the start of the lane.
 struct Lane {
   struct Piece {

@@ -1,5 +1,7 @@
 #include "lib/tool/report/cures.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "lib/tool/replay/fit.h"
 #include "lib/tool/replay/wording.h"
@@ -26,6 +28,20 @@ std::vector<Candidate> ListCandidates(const Options& tried) {
   return candidates;
 }
 
+constexpr uint64_t kMiB = uint64_t{1} << 20;
+constexpr uint64_t kGiB = uint64_t{1} << 30;
+
+// Whatever the replay relied on must be in the command too.
+std::string ExportCommand(std::string options, uint64_t overflow_bytes) {
+  if (overflow_bytes != 0) {
+    const bool whole = overflow_bytes % kGiB == 0;
+    absl::StrAppend(&options, options.empty() ? "" : ",",
+                    "overflow=", whole ? overflow_bytes / kGiB : (overflow_bytes - 1) / kMiB + 1,
+                    whole ? "GiB" : "MiB");
+  }
+  return options.empty() ? "" : "export UNFRAG=" + options;
+}
+
 absl::StatusOr<bool> Completes(Gpu& gpu, const Trace& trace, const RunOptions& options) {
   UNFRAG_PERF_ASSIGN(const RunResult result, RunUnfrag(gpu, trace, options));
   return !result.failure;
@@ -41,7 +57,32 @@ absl::StatusOr<std::optional<Cure>> FindOption(Gpu& gpu, const Outcome& outcome)
     return Cure{
         absl::StrCat(candidate.effect, ". With this option the replay completes in the same ",
                      FormatSize(outcome.result.capacity_bytes), "."),
-        absl::StrCat("export UNFRAG=", candidate.options)};
+        ExportCommand(candidate.options, options.allocator.overflow_bytes)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Cure> FindOverflow(Gpu& gpu, const Outcome& outcome) {
+  const Trace& trace = outcome.recording.trace;
+  RunOptions options = ForSideRun(outcome.options, outcome.result.capacity_bytes);
+  const uint64_t cap_tried = options.allocator.overflow_bytes;
+  const uint64_t lacking =
+      trace.peak_live_bytes - std::min(trace.peak_live_bytes, outcome.result.capacity_bytes);
+  // Doubling, since a real host refuses a cap beyond its size, however little of it is used.
+  for (uint64_t gibibytes = std::max(lacking, cap_tried) / kGiB + 1; gibibytes <= UINT64_MAX / kGiB;
+       gibibytes *= 2) {
+    options.allocator.overflow_bytes = gibibytes * kGiB;
+    const absl::StatusOr<RunResult> result = RunUnfrag(gpu, trace, options);
+    if (!result.ok()) break;
+    if (!result->failure) {
+      if (result->stats.overflowed_bytes == 0) break;
+      const uint64_t enough = (result->stats.peak_overflow_bytes / kGiB + 1) * kGiB;
+      return Cure{absl::StrCat("Let the peak overflow into host memory (experimental). The replay "
+                               "then completes: ",
+                               DescribeOverflow(*result)),
+                  ExportCommand("", std::min(enough, gibibytes * kGiB))};
+    }
+    if (gibibytes > trace.peak_live_bytes / kGiB) break;
   }
   return std::nullopt;
 }
@@ -54,8 +95,9 @@ absl::StatusOr<Cure> FindMoreMemory(Gpu& gpu, const Outcome& outcome) {
     return Completes(gpu, trace, options);
   };
   UNFRAG_PERF_ASSIGN(const uint64_t most, MostCapacity(gpu));
-  UNFRAG_PERF_ASSIGN(const std::optional<uint64_t> smallest,
-                     FindSmallestCapacity(trace.peak_live_bytes, most, completes));
+  UNFRAG_PERF_ASSIGN(
+      const std::optional<uint64_t> smallest,
+      FindSmallestCapacity(LeastCapacity(trace, outcome.options.allocator), most, completes));
   if (!smallest) {
     return Cure{absl::StrCat("Use less memory: the replay fails even in ", FormatSize(most), ".")};
   }
@@ -82,12 +124,21 @@ absl::StatusOr<std::vector<Cure>> FindCures(Gpu& gpu, const Outcome& outcome) {
     cures.push_back({"Raise the memory fraction, or the budget: the device had room."});
   }
   const bool must_switch = recording.torch && !recording.made_under_unfrag;
+  const std::string launch = "python -m unfrag your_script.py";
+  const uint64_t cap =
+      outcome.result.stats.overflowed_bytes != 0 ? outcome.options.allocator.overflow_bytes : 0;
   if (outcome.ran_out_of_memory()) {
     UNFRAG_PERF_ASSIGN(std::optional<Cure> option, FindOption(gpu, outcome));
-    if (option && must_switch) option->command += "\npython -m unfrag your_script.py";
+    if (!option) option = FindOverflow(gpu, outcome);
+    if (option && must_switch) option->command += "\n" + launch;
     if (option) cures.push_back(*std::move(option));
   } else if (must_switch && outcome.grants_last_refusal.value_or(false)) {
-    cures.push_back({"Run the job under unfrag.", "python -m unfrag your_script.py"});
+    cures.push_back(
+        {cap != 0 ? "Run the job under unfrag, with overflow." : "Run the job under unfrag.",
+         cap != 0 ? ExportCommand("", cap) + "\n" + launch : launch});
+    return cures;
+  } else if (cap != 0 && outcome.grants_last_refusal.value_or(false)) {
+    cures.push_back({"Let the peak overflow into host memory.", ExportCommand("", cap)});
     return cures;
   }
   UNFRAG_PERF_ASSIGN(cures.emplace_back(), FindMoreMemory(gpu, outcome));

@@ -65,7 +65,8 @@ PageData PeriodsData(const std::vector<Period>& periods) {
   for (const Period& period : periods) {
     data.push_back({period.least_live_bytes, period.most_live_bytes, period.most_held_bytes,
                     period.most_torch_bytes, period.grown_bytes, period.remapped_bytes,
-                    period.released_bytes, period.waits});
+                    period.released_bytes, period.waits, period.overflowed_bytes,
+                    period.most_with_host_bytes});
   }
   return data;
 }
@@ -175,6 +176,7 @@ PageData StoryData(const Story& story) {
                    {"capacityBytes", outcome.result.capacity_bytes},
                    {"verdict", DescribeVerdict(outcome)},
                    {"refusals", DescribeRefusals(outcome)},
+                   {"overflow", DescribeOverflow(outcome)},
                    {"failure", FailureData(story)},
                    {"events", outcome.result.rows_done},
                    {"eventsPerPeriod", story.rows_per_period},
@@ -183,6 +185,7 @@ PageData StoryData(const Story& story) {
                     {{"event", story.main.rows_done},
                      {"failed", outcome.failed_row() != nullptr || recording.refusals.fatal},
                      {"usage", UsageData(story.main.snapshot.usage)},
+                     {"liveOnHost", story.main.snapshot.stats.overflow_live_bytes},
                      {"lanes", LanesData(story.main.snapshot)},
                      {"liveBlocks", blocks.size()},
                      {"blocks", BlocksData(trace, blocks)},

@@ -82,7 +82,7 @@ function showSummary() {
   document.title = `${data.name} - unfrag report`;
   byId("name").textContent = data.name;
   byId("verdict").textContent = data.verdict;
-  const notices = [...data.warnings, ...(data.failure ? [] : data.refusals)];
+  const notices = [...data.warnings, ...(data.failure ? [] : data.refusals), data.overflow].filter(Boolean);
   byId("notices").append(...notices.map((text) => element("div", "notice", text)));
   for (const [name, value] of data.figures) {
     byId("figures").append(element("div", "", element("dt", "", name), element("dd", "", value)));
@@ -94,14 +94,16 @@ function showSummary() {
 
 // --- Memory over time ---
 
-const periods = data.periods.map(([least, live, held, torch, grown, remapped, trimmed, waits]) =>
-  ({ least, live, held, torch, grown, remapped, trimmed, waits }));
+const periods = data.periods.map(([least, live, held, torch, grown, remapped, trimmed, waits, overflowed, withHost]) =>
+  ({ least, live, held, torch, grown, remapped, trimmed, waits, overflowed, withHost }));
+const overflows = periods.some((period) => period.overflowed);
 const MARKS = [
   { key: "grown", label: "Grow", color: "stranded", tell: (n) => `Took ${size(n)} from the device` },
   { key: "remapped", label: "Remap", color: "moved", tell: (n) => `Moved ${size(n)} of free pages` },
   { key: "trimmed", label: "Trim", color: "others", tell: (n) => `Gave back ${size(n)}` },
   { key: "waits", label: "Wait", color: "pending", tell: (n) => `Waited ${count(n)}× for queued work` },
-];
+  overflows && { key: "overflowed", label: "Overflow", color: "host", tell: (n) => `Served ${size(n)} from host memory` },
+].filter(Boolean);
 
 function drawChart() {
   const svg = byId("chart");
@@ -119,7 +121,7 @@ function drawChart() {
   svg.replaceChildren();
   svg.setAttribute("height", axis + 20);
 
-  let most = Math.max(1024, ...periods.map((p) => Math.max(p.held, p.torch)));
+  let most = Math.max(1024, ...periods.map((p) => Math.max(p.withHost, p.torch)));
   const showCapacity = data.capacityBytes < 1.3 * most;
   if (showCapacity) most = Math.max(most, data.capacityBytes);
   const events = Math.max(data.events, 1);
@@ -140,6 +142,7 @@ function drawChart() {
   if (data.recordedHolder) {
     stroke(steps("torch"), "torch", { "stroke-width": 2, "data-series": "torch" });
   }
+  if (overflows) stroke(steps("withHost"), "host", { "stroke-width": 2, "data-series": "withHost" });
   stroke(steps("held"), "held", { "stroke-width": 2, "data-series": "held" });
   if (showCapacity) {
     stroke(`M${left} ${y(data.capacityBytes)}H${right}`, "failure", { "stroke-dasharray": "6 4" });
@@ -163,6 +166,7 @@ function drawChart() {
     ["live", "Live"],
     data.eventsPerPeriod > 1 && ["swing", "Live, in peaks too brief to draw apart"],
     ["held", "Held by unfrag"],
+    overflows && ["host", "Held, with host memory"],
     data.recordedHolder && ["torch", `${data.recordedHolder} held, as recorded`],
     showCapacity && ["failure", "Capacity"],
   ].filter(Boolean));
@@ -173,6 +177,7 @@ function drawChart() {
       `From event ${count(index * data.eventsPerPeriod + 1)}`,
       `Live: ${size(period.live)}`,
       `Held by unfrag: ${size(period.held)}`,
+      period.withHost > period.held && `With host memory: ${size(period.withHost)}`,
       period.torch && `${data.recordedHolder} held: ${size(period.torch)}`,
       ...MARKS.map((mark) => period[mark.key] && mark.tell(period[mark.key])),
     ];
@@ -271,7 +276,7 @@ const USAGE = [
 ];
 
 function showMoment() {
-  const { usage, lanes, blocks, origins, liveBlocks, failed } = data.moment;
+  const { usage, lanes, blocks, origins, liveBlocks, liveOnHost, failed } = data.moment;
   const when = !data.hasHistory ? "in the snapshot" : failed ? "at the failure" : "at the peak";
   const unit = lanes.some((lane) => lane.chunkBytes) ? "chunk" : "segment";
   if (!failed) delete usage.unclaimed;  // With room, it would dwarf the rest.
@@ -284,6 +289,8 @@ function showMoment() {
       number(size(usage[key])), number(percent(usage[key], total)),
       element("td", "note", meaning)));
   }
+  byId("on-host").hidden = !liveOnHost;
+  byId("on-host").textContent = `Another ${size(liveOnHost)} is live in host memory, where it has overflowed.`;
   byId("map-note").textContent = "Addresses run left to right and wrap like text. " + (unit === "chunk"
     ? "Physical memory is mapped in chunks, and a wholly free chunk can move to any address."
     : "Dark lines divide PyTorch's segments: a block cannot span two.") + " Point at anything for details.";

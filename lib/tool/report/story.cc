@@ -66,6 +66,9 @@ struct Chronicle {
     period.least_live_bytes = std::min(period.least_live_bytes, now.live_bytes);
     period.most_live_bytes = std::max(period.most_live_bytes, now.live_bytes);
     period.most_held_bytes = std::max(period.most_held_bytes, now.physical_bytes);
+    period.most_with_host_bytes =
+        std::max(period.most_with_host_bytes, now.physical_bytes + now.overflow_bytes);
+    period.overflowed_bytes += now.overflowed_bytes - last.overflowed_bytes;
     period.grown_bytes += now.grown_bytes - last.grown_bytes;
     period.released_bytes += now.released_bytes - last.released_bytes;
     period.waits += now.stream_waits + now.host_waits - last.stream_waits - last.host_waits;

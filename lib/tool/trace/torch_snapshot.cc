@@ -21,6 +21,9 @@ namespace {
 // PyTorch asks the driver for up to 20 MiB more than a request, and the driver needs a little too.
 constexpr uint64_t kMostRoundingBytes = uint64_t{32} << 20;
 
+// The adapter gives segments in host memory the pool (0, this).
+constexpr uint64_t kOverflowPool = 0x686f7374;
+
 enum class Action { kAlloc, kFree, kFreeCompleted, kOutOfMemory, kReserve, kRelease, kOther };
 
 // New actions appear with each release, and are passed over.
@@ -143,6 +146,16 @@ class TorchSnapshotReader {
     UNFRAG_PERF_ASSIGN(const auto blocks, document_.ListAt(segment, "blocks"));
     for (size_t i = 0; i < blocks.size(); ++i) {
       UNFRAG_PERF_TRY(InItem("blocks", i, ReadBlock(blocks[i], stream, region)));
+    }
+
+    const auto pool = document_.List(document_.Find(segment, "segment_pool_id"));
+    region.overflow = pool.size() == 2 && document_.Number(pool[1]) == kOverflowPool;
+    if (region.overflow) {
+      state_.stats.overflow_bytes += region.bytes;
+      for (const Snapshot::Range& range : region.ranges) {
+        state_.stats.overflow_live_bytes += range.requested_bytes;
+      }
+      return absl::OkStatus();
     }
 
     Usage& usage = state_.usage;

@@ -31,6 +31,11 @@ class UnfragSnapshotReader {
     UNFRAG_PERF_TRY(
         Numbers(document_.Find(root, "stats"), {{"live_bytes", &state.stats.live_bytes},
                                                 {"physical_bytes", &state.stats.physical_bytes}}));
+    // The first release wrote neither.
+    const Value stats = document_.Find(root, "stats");
+    UNFRAG_PERF_ASSIGN(state.stats.overflow_bytes, document_.NumberAt(stats, "overflow_bytes", 0));
+    UNFRAG_PERF_ASSIGN(state.stats.overflow_live_bytes,
+                       document_.NumberAt(stats, "overflow_live_bytes", 0));
     Usage& usage = state.usage;
     UNFRAG_PERF_TRY(Numbers(document_.Find(root, "usage"),
                             {{"device_bytes", &usage.device_bytes},
@@ -87,6 +92,7 @@ class UnfragSnapshotReader {
 
   absl::Status Fill(Value object, Snapshot::Region& region) {
     region.small_blocks = Flag(object, "small_blocks");
+    region.overflow = Flag(object, "overflow");
     UNFRAG_PERF_TRY(Numbers(object, {{"address", &region.address},
                                      {"bytes", &region.bytes},
                                      {"chunk_bytes", &region.chunk_bytes}}));

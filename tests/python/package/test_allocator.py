@@ -212,3 +212,18 @@ def test_shared_allocators_follow_the_variable_and_exit_quietly(python):
 def test_import_needs_no_driver(python):
     script = "import unfrag; print(unfrag.__version__); unfrag.allocator()"
     assert "UnavailableError" in python(script=script, status=1, UNFRAG_DRIVER="/nowhere.so")
+
+
+def test_overflow_and_the_scope_without_it(sim):
+    allocator = unfrag.Allocator(budget="64MiB", overflow="1GiB")
+    with unfrag.no_overflow():
+        with unfrag.no_overflow():
+            pass
+        with pytest.raises(unfrag.OutOfMemoryError, match="suspended"):
+            allocator.allocate("100MiB")
+    with allocator.allocate("100MiB") as large, allocator.allocate("1MiB") as small:
+        assert large.overflowed and not small.overflowed
+        assert allocator.stats()["overflow_live_bytes"] == large.size
+        ours, theirs = socket.socketpair()
+        with ours, theirs, pytest.raises(unfrag.FailedPreconditionError, match="overflowed"):
+            large.export(ours)

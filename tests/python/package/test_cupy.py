@@ -122,3 +122,28 @@ def test_a_launched_script_may_also_install_it(python):
     """
     assert python("-m", "unfrag", "script.py", script=script) == "True 32\n"
     assert python("-m", "unfrag", "script.py", UNFRAG="budget=64MiB") == "True 64\n"
+
+
+def test_overflow_warns_twice_at_most_and_comes_after_collecting_garbage(python):
+    script = """
+        import gc, warnings
+        import cupy, unfrag.cupy
+
+        cupy.cuda.runtime.getDevice = lambda: 0
+        cupy.cuda.get_current_stream = lambda device: cupy.cuda.Stream.null
+        unfrag.cupy.install(budget="256MiB", overflow="1GiB")
+        warnings.simplefilter("always")
+        warnings.showwarning = lambda message, *_: print(message)
+        gc.disable()
+
+        cycle = [cupy.empty(150 << 20, cupy.uint8)]
+        cycle.append(cycle)
+        del cycle
+        kept = cupy.empty(150 << 20, cupy.uint8)
+        print(unfrag.allocator().stats()["overflow_live_bytes"])
+        for _ in range(30):
+            cupy.empty(200 << 20, cupy.uint8)
+    """
+    on_host, first, second = python(script=script).splitlines()
+    assert on_host == "0"
+    assert "200.00 MiB did not fit on device 0" in first and "most steps overflow" in second

@@ -28,6 +28,9 @@ using Stack = std::shared_ptr<c10::GatheredContext>;
 
 inline constexpr MempoolId_t kNoPool{0, 0};
 
+// What snapshots give as the pool of segments in host memory: "host" in ASCII.
+inline constexpr MempoolId_t kOverflowPool{0, 0x686f7374};
+
 // Indices into a StatArray.
 inline constexpr size_t kAll = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 inline constexpr size_t kSmall = static_cast<size_t>(c10::CachingAllocator::StatType::SMALL_POOL);
@@ -61,6 +64,12 @@ inline unfrag_allocator* Core(DeviceIndex device) {
   unfrag_allocator* core = nullptr;
   Check(unfrag_shared_get(device, &core));
   return core;
+}
+
+inline bool HasOverflowed(DeviceIndex device, const void* address) {
+  unfrag_block block{sizeof block};
+  Check(unfrag_find_block(Core(device), address, &block));
+  return block.overflowed != 0;
 }
 
 // Zero until the device has an allocator.

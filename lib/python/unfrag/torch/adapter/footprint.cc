@@ -69,8 +69,9 @@ void Footprint::SamplePools() {
   std::map<MempoolId_t, std::array<uint64_t, 3>> levels;
   for (const auto& [id, stats] : reserved_by_pool_) levels[id] = {};
   for (const caching::SegmentInfo& segment : DescribeSegments(device_, pools_, ledger_)) {
-    if (segment.owner_private_pool_id == kNoPool) continue;
-    auto& level = levels[segment.owner_private_pool_id];
+    const MempoolId_t id = segment.owner_private_pool_id;
+    if (id == kNoPool || id == kOverflowPool) continue;
+    auto& level = levels[id];
     level[kAll] += segment.total_size;
     level[segment.is_large ? kLarge : kSmall] += segment.total_size;
   }

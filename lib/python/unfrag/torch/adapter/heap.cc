@@ -15,7 +15,9 @@ unfrag_status AskCore(const Block& block, unfrag_pool pool, void** address) {
   if (block.source == Source::kDedicated) {
     return unfrag_allocate_dedicated(core, block.bytes, block.stream, nullptr, address);
   }
-  const unfrag_allocate_options options{.struct_size = sizeof options, .pool = pool};
+  // Any MemPool may yet be given to a graph, or registered with NCCL.
+  const unfrag_allocate_options options{
+      .struct_size = sizeof options, .pool = pool, .no_overflow = pool != UNFRAG_DEFAULT_POOL};
   return unfrag_allocate(core, block.bytes, block.stream, &options, address);
 }
 
@@ -50,15 +52,18 @@ bool Heap::Capturing() const {
   Device& owner = device(stream.device_index());
   const cudaStream_t* handle = owner.streams.FindAttached(stream);
   if (handle == nullptr || !ThisThread::running() || owner.history.active() ||
-      owner.pools.routing() || ExpandableSegments::switched_off()) [[unlikely]] {
+      owner.pools.routing() || ExpandableSegments::switched_off() ||
+      owner.watching_overflow.load(std::memory_order_relaxed)) [[unlikely]] {
     return AllocateUnusual(owner, bytes, stream);
   }
   void* address = nullptr;
+  const uint64_t overflows = CountOverflows();
   const unfrag_status status =
       unfrag_allocate(owner.streams.core(), bytes, *handle, nullptr, &address);
-  if (status != UNFRAG_OK) [[unlikely]] {
-    address = RetryOrFail(owner, {.bytes = bytes, .stream = *handle, .device = owner.index},
-                          UNFRAG_DEFAULT_POOL, status);
+  if (status != UNFRAG_OK || CountOverflows() != overflows) [[unlikely]] {
+    const Block block{.bytes = bytes, .stream = *handle, .device = owner.index};
+    if (status != UNFRAG_OK) address = RetryOrFail(owner, block, UNFRAG_DEFAULT_POOL, status);
+    address = WatchOverflow(owner, block, address);
   }
   ledger_.AddPlain(stream.device_index(), address, bytes, *handle);
   ReportToProfiler(owner.index, address, static_cast<int64_t>(Rounded(bytes)));
@@ -87,13 +92,35 @@ bool Heap::Capturing() const {
   }
 
   void* address = nullptr;
+  const uint64_t overflows = CountOverflows();
   if (block.source == Source::kStock) {
     address = stock_cache_.Allocate(block);
   } else if (const unfrag_status status = AskCore(block, destination.core_pool, &address);
              status != UNFRAG_OK) {
     address = RetryOrFail(device, block, destination.core_pool, status);
   }
+  if (block.source == Source::kCore &&
+      (CountOverflows() != overflows || device.watching_overflow)) {
+    address = WatchOverflow(device, block, address);
+  }
   Enter(device, address, std::move(block));
+  return address;
+}
+
+// Returns the block to use in place of the one at `address`, which may have overflowed.
+[[gnu::noinline]] void* Heap::WatchOverflow(Device& device, const Block& block, void* address) {
+  unfrag_allocator* core = Core(device.index);
+  if (HasOverflowed(device.index, address) && Reclaim(device)) {
+    Check(unfrag_free(core, address));
+    if (const unfrag_status status = AskCore(block, UNFRAG_DEFAULT_POOL, &address);
+        status != UNFRAG_OK) {
+      address = RetryOrFail(device, block, UNFRAG_DEFAULT_POOL, status);
+    }
+  }
+  unfrag_overflow_notice notice{sizeof notice};
+  Check(unfrag_watch_overflow(core, address, &notice));
+  device.watching_overflow = notice.watching != 0;
+  if (notice.warning != nullptr) TORCH_WARN(notice.warning);
   return address;
 }
 
@@ -268,6 +295,10 @@ caching::ShareableHandle Heap::Share(void* address) {
   });
   TORCH_CHECK(block, "unfrag: only tensors that PyTorch allocated can be sent to another process");
   if (block->source == Source::kStock) return stock_.shareIpcHandle(address);
+  // The export itself comes later, in another thread, where only the receiver would see it fail.
+  TORCH_CHECK(!HasOverflowed(block->device, address),
+              "unfrag: this tensor cannot be sent to another process: it has overflowed into host "
+              "memory. Send it with .cpu(), or make it inside unfrag.no_overflow()");
   return {0, sender_.Offer(block->ipc_token, block->device, address)};
 }
 

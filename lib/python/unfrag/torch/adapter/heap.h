@@ -32,6 +32,7 @@ struct Device {
   History history;
   Footprint footprint;
   std::atomic<double> memory_fraction = 1.0;
+  std::atomic<bool> watching_overflow = false;
 };
 
 // The life of a block, from allocation to free, on all devices.
@@ -67,6 +68,8 @@ class Heap {
 
  private:
   void* AllocateUnusual(Device& device, size_t bytes, CUDAStream stream);
+  uint64_t CountOverflows() const { return __atomic_load_n(overflows_, __ATOMIC_RELAXED); }
+  void* WatchOverflow(Device& device, const Block& block, void* address);
   void* RetryOrFail(Device& device, const Block& block, unfrag_pool pool, unfrag_status status);
   void FreeUnusual(void* address);
   bool Capturing() const;
@@ -81,6 +84,7 @@ class Heap {
   caching::CUDAAllocator& stock_;
   std::vector<std::unique_ptr<Device>> devices_;
   std::atomic<bool> closed_ = false;
+  const uint64_t* const overflows_ = unfrag_overflow_count();
   Ledger ledger_;
   StockCache stock_cache_;
   IpcSender sender_;

@@ -88,7 +88,14 @@ void History::RecordLocked(TraceEntry entry) {
 void History::RecordAllocation(void* address, const Block& block) {
   CatchUp(block.stack);
   TellTrackersOfSegment(TraceEntry::SEGMENT_ALLOC, address, block);
-  Record(MakeEntry(TraceEntry::ALLOC, address, block.bytes, block.stream, block.pool, block.stack));
+  TraceEntry entry =
+      MakeEntry(TraceEntry::ALLOC, address, block.bytes, block.stream, block.pool, block.stack);
+  if (block.source == Source::kCore && SizeClass(block.bytes) == kLarge &&
+      HasOverflowed(device_, address)) {
+    if (!entry.user_metadata_.empty()) entry.user_metadata_ += "; ";
+    entry.user_metadata_ += "overflowed into host memory";
+  }
+  Record(std::move(entry));
 }
 
 void History::RecordFree(void* address, const Block& block) {

@@ -11,6 +11,7 @@ struct SegmentBuilder {
   std::vector<caching::SegmentInfo> segments;
   MempoolId_t pool = kNoPool;
   bool small_blocks = false;
+  bool on_host = false;
   bool segment_is_open = false;
 
   void AddRange(const unfrag_snapshot_range& range) {
@@ -32,7 +33,7 @@ struct SegmentBuilder {
     segment.address = address;
     segment.is_large = !small_blocks;
     segment.is_expandable = true;
-    segment.owner_private_pool_id = pool;
+    segment.owner_private_pool_id = on_host ? kOverflowPool : pool;
     // NCCL registers a pool's segments in this order, which must agree between ranks.
     segment.registration_counter = static_cast<int32_t>(segments.size());
   }
@@ -91,6 +92,7 @@ std::vector<caching::SegmentInfo> DescribeSegments(DeviceIndex device, const Poo
   visitor.region = [](void* context, const unfrag_snapshot_region* region) {
     auto& builder = *static_cast<SegmentBuilder*>(context);
     builder.small_blocks = region->small_blocks != 0;
+    builder.on_host = region->overflow != 0;
     builder.segment_is_open = false;
   };
   visitor.range = [](void* context, const unfrag_snapshot_range* range) {

@@ -1,0 +1,65 @@
+#include "lib/tool/replay/overflow_meter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "lib/telemetry/step_finder.h"
+
+namespace unfrag::tool {
+namespace {
+
+std::vector<size_t> InferStepEnds(const Trace& trace) {
+  std::vector<uint64_t> live;
+  uint64_t count = 0;
+  for (const Trace::Row& row : trace.rows) {
+    if (row.op == Trace::Op::kAlloc) ++count;
+    if (row.op == Trace::Op::kFree) --count;
+    live.push_back(count);
+  }
+  if (live.empty()) return {};
+  // Without the start and the end, where a job loads and drops its model.
+  const auto rows = std::ssize(live);
+  const auto [least, most] = std::minmax_element(live.begin() + rows / 4, live.end() - rows / 8);
+
+  std::vector<size_t> ends;
+  internal::StepFinder finder;
+  size_t trough = 0;
+  for (size_t row = 0; row < live.size(); ++row) {
+    if (finder.Observe(live[row], *most - *least)) ends.push_back(trough);
+    if (live[row] == finder.bottom()) trough = row;
+  }
+  return ends;
+}
+
+}  // namespace
+
+OverflowMeter::OverflowMeter(const Trace& trace) : trace_(trace) {
+  for (size_t row = 0; row < trace.rows.size(); ++row) {
+    if (trace.rows[row].op == Trace::Op::kStep) step_ends_.push_back(row);
+  }
+  figures_.steps_inferred = step_ends_.empty();
+  if (figures_.steps_inferred) step_ends_ = InferStepEnds(trace);
+}
+
+void OverflowMeter::Note(size_t rows_done, const Stats& now) {
+  if (rows_done == 0) return;
+  // A stretch that allocates nothing, as at the end of a job, is no step.
+  if (trace_.rows[rows_done - 1].op == Trace::Op::kAlloc) {
+    if (!std::exchange(step_counted_, true)) ++figures_.steps;
+    if (now.overflow_live_bytes > 0 && !std::exchange(step_on_host_, true))
+      ++figures_.steps_on_host;
+  }
+  if (steps_ended_ < step_ends_.size() && step_ends_[steps_ended_] < rows_done) {
+    ++steps_ended_;
+    step_counted_ = step_on_host_ = false;
+  }
+
+  const uint64_t pinned = now.overflow_bytes - std::min(now.overflow_bytes, last_.overflow_bytes);
+  const uint64_t served = now.overflowed_bytes - last_.overflowed_bytes;
+  figures_.least_added_seconds += static_cast<double>(pinned) / (1 << 30) * kSecondsToPinAGibibyte +
+                                  2 * static_cast<double>(served) / 1e9 / kLinkGigabytesPerSecond;
+  figures_.peak_live_bytes = std::max(figures_.peak_live_bytes, now.overflow_live_bytes);
+  last_ = now;
+}
+
+}  // namespace unfrag::tool
