@@ -155,7 +155,8 @@ stage_bundle() {
   # Two PyTorch tests show that the bundle can run them; other stages run them all.
   PATH=${python%/*}:$PATH PYTEST_ADDOPTS="-k 'levels_peaks_and_resets or dataloader'" \
     "$scratch/moved/run" --device sim --output build/logs/bundle-results.txt
-  test "$(grep -cE '\| unfrag +\| finished' build/logs/bundle-results.txt)" -ge 6
+  test "$(grep -cE '\| unfrag +\| finished' build/logs/bundle-results.txt)" -ge 9
+  grep -q 'Overflowed copies.*: equal' build/logs/bundle-results.txt
   ! grep '^Skipped' build/logs/bundle-results.txt
 }
 

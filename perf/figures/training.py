@@ -11,7 +11,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from perf.figures import markdown
-from perf.training.results import FINISHED, OUT_OF_MEMORY, SKIPPED, Comparison, Trial
+from perf.training.results import (
+    DIFFER,
+    EQUAL,
+    FINISHED,
+    OUT_OF_MEMORY,
+    SHORT_SHARE,
+    SKIPPED,
+    Comparison,
+    Trial,
+)
 
 # Widths are fixed, so that each row can be printed as it comes. Negative ones align left.
 _COLUMNS = {
@@ -58,7 +67,7 @@ def row(trial: Trial, simulated: bool) -> str:
         figures = [*_times(trial.step_seconds, simulated), f"{trial.peak_bytes / 2**30:.2f}"]
     elif outcome == OUT_OF_MEMORY:
         outcome = f"OOM in step {len(trial.step_seconds) + 1}"
-    losses = {None: "", True: "equal", False: "DIFFER"}[trial.losses_equal]
+    losses = {None: "", True: EQUAL, False: DIFFER}[trial.losses_equal]
     return _line([trial.workload, trial.condition, trial.allocator, outcome, *figures, losses])
 
 
@@ -67,7 +76,8 @@ def setting(comparison: Comparison) -> str:
     return markdown.paragraph(
         f"{comparison.steps} steps with seed {comparison.seed} on {comparison.device}, with "
         f"{versions}. The full device has {comparison.spare_percent:g}% more than the peak live "
-        "bytes. Losses are compared with those of the default allocator on the roomy device."
+        f"bytes. The short one has {SHORT_SHARE:.0%} of them, and overflow is on. Losses are "
+        "compared with those of the default allocator on the roomy device."
     )
 
 
@@ -76,9 +86,18 @@ def notes(comparison: Comparison) -> str:
     if comparison.simulated:
         lines.append("*Step times are meaningless: the simulator runs no kernels.")
         lines.append("Skipped the losses and cuDNN, for the same reason.")
+    lines += (
+        f"{trial.workload}, {trial.condition}: {trial.overflowed_bytes / 2**30:.2f} GiB overflowed."
+        for trial in comparison.trials
+        if trial.overflowed_bytes
+    )
     skipped = (trial for trial in comparison.trials if trial.outcome == SKIPPED)
     lines += dict.fromkeys(f"Skipped {trial.allocator}: {trial.detail}." for trial in skipped)
     return "\n".join(map(markdown.bullet, lines))
+
+
+def overflow_check(operation: str, verdict: str) -> str:
+    return markdown.bullet(f"Overflowed {operation}, against the device: {verdict}.")
 
 
 def read(path: Path) -> Comparison:
@@ -88,7 +107,9 @@ def read(path: Path) -> Comparison:
 
 def section(comparison: Comparison) -> str:
     rows = (row(trial, comparison.simulated) for trial in comparison.trials)
-    return "\n\n".join([setting(comparison), "\n".join([HEADER, *rows]), notes(comparison)])
+    checks = (overflow_check(*check) for check in comparison.overflow_checks.items())
+    table, below = "\n".join([HEADER, *rows]), "\n".join([notes(comparison), *checks])
+    return "\n\n".join([setting(comparison), table, below])
 
 
 def main(results: Path, checkout: Path) -> None:

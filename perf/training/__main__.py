@@ -11,9 +11,10 @@ from pathlib import Path
 
 from perf.figures import training as figures
 from perf.training.contender import ALLOCATORS, Contender
-from perf.training.results import FAILED, FINISHED, Comparison, Trial
+from perf.training.results import FAILED, FINISHED, SHORT_SHARE, SKIPPED, Comparison, Trial
 
 _WORKLOADS = ("llama", "resnet", "generation")
+_OVERFLOW_CHECKS = ("products", "atomics", "copies", "nccl")
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -21,7 +22,7 @@ def _parse_arguments() -> argparse.Namespace:
         prog="./run train [--device N|sim]",
         description=__doc__,
         epilog="Exit status: 0, or 1 if a trial met an error other than running out of memory, "
-        "or unfrag's losses differ.",
+        "or unfrag's results differ.",
     )
     parser.add_argument("--workload", choices=_WORKLOADS, action="append", help="default: all")
     parser.add_argument("--steps", type=int, default=30, help="default: 30")
@@ -63,19 +64,47 @@ class _Contest:
         rivals = [name for name in ALLOCATORS if name != "default"]
         plans: list[tuple[str, str, float | None]] = [(name, "roomy", None) for name in rivals]
         plans += [(name, "full", 1 + self._comparison.spare_percent / 100) for name in ALLOCATORS]
+        plans.append(("unfrag", "short", SHORT_SHARE))
         for allocator, condition, share in plans:
             trial = Trial(workload, allocator, condition)
             if allocator == "unfrag":
                 trial.options = self._options
             if share is None:
                 trial = self._run(trial)
-            elif reference.outcome == FINISHED:
-                room = int(share * reference.peak_live_bytes) + reference.library_bytes
-                trial = self._run(trial, room)
-            else:
+            elif reference.outcome != FINISHED:
                 trial.detail = "the default allocator did not finish, so the peak is unknown"
+            else:
+                if share < 1:
+                    trial.options, trial.detail = self._with_overflow(
+                        reference.peak_live_bytes // 2
+                    )
+                room = int(share * reference.peak_live_bytes) + reference.library_bytes
+                trial = trial if trial.detail else self._run(trial, room)
             trial.compare_losses(reference)
             yield trial
+
+    def overflow_checks(self) -> Iterator[tuple[str, str]]:
+        options, refusal = self._with_overflow(2**30)
+        for operation in _OVERFLOW_CHECKS:
+            try:
+                if refusal:
+                    verdict = f"{SKIPPED}: {refusal}"
+                else:
+                    verdict = self._contenders["unfrag"].call(
+                        "check_overflowed", operation, options
+                    )
+            except Exception as error:
+                traceback.print_exc()
+                verdict = f"{FAILED}: {error}"
+            yield operation, verdict
+
+    def _with_overflow(self, size: int) -> tuple[str, str]:
+        """The options, and the reason if this machine refuses them."""
+        options = ",".join(filter(None, [self._options, f"overflow={size}"]))
+        try:
+            return options, self._contenders["unfrag"].call("why_no_overflow", options)
+        except concurrent.futures.BrokenExecutor:
+            return options, "the driver crashed or hung on host chunks"
 
     def _run(self, trial: Trial, room: int | None = None) -> Trial:
         if trial.allocator not in self._contenders:
@@ -115,8 +144,12 @@ def main() -> int:
             print(figures.row(trial, comparison.simulated), flush=True)
             if trial.outcome == FAILED:
                 print(trial.detail, file=sys.stderr, flush=True)
-    print(f"\n{figures.notes(comparison)}")
-    return int(any(trial.is_wrong() for trial in comparison.trials))
+    print(f"\n{figures.notes(comparison)}", flush=True)
+    for operation, verdict in contest.overflow_checks():
+        comparison.overflow_checks[operation] = verdict
+        _save(comparison, arguments.json)
+        print(figures.overflow_check(operation, verdict), flush=True)
+    return int(comparison.is_wrong())
 
 
 if __name__ == "__main__":

@@ -4,6 +4,9 @@ import ctypes
 
 import torch
 
+_MEMORY_TYPE_ATTRIBUTE = 2
+_HOST_MEMORY = 1
+
 
 def is_simulated() -> bool:
     return hasattr(ctypes.CDLL(None), "unfrag_sim_counter")
@@ -19,6 +22,15 @@ def check_simulator() -> None:
 
 def free_bytes() -> int:
     return int(torch.cuda.mem_get_info()[0])
+
+
+def is_host_memory(address: int) -> bool:
+    kind = ctypes.c_uint()
+    driver = ctypes.CDLL("libcuda.so.1")
+    driver.cuPointerGetAttribute(
+        ctypes.byref(kind), _MEMORY_TYPE_ATTRIBUTE, ctypes.c_uint64(address)
+    )
+    return kind.value == _HOST_MEMORY
 
 
 def leave_only(room: int) -> None:

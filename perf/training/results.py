@@ -6,6 +6,11 @@ FINISHED = "finished"
 OUT_OF_MEMORY = "out of memory"
 SKIPPED = "skipped"
 FAILED = "failed"
+EQUAL = "equal"
+DIFFER = "DIFFER"
+
+# The part of the peak live bytes that the device has where unfrag is made to overflow.
+SHORT_SHARE = 0.9
 
 
 @dataclass
@@ -22,6 +27,7 @@ class Trial:
     peak_bytes: int = 0  # How far that fell after a step, plus what was given back during it.
     peak_live_bytes: int = 0  # What PyTorch had asked for at one time, at most.
     library_bytes: int = 0  # Taken outside the allocator: kernels, cuBLAS and cuDNN.
+    overflowed_bytes: int = 0  # All that unfrag served from the host.
     step_seconds: list[float] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)  # As text, since JSON has no NaN.
     losses_equal: bool | None = None  # To the default allocator's, with room.
@@ -44,3 +50,10 @@ class Comparison:
     simulated: bool = False
     versions: dict[str, str] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
+    # For each operation on overflowed tensors, a verdict that starts with one of the words above.
+    overflow_checks: dict[str, str] = field(default_factory=dict)
+
+    def is_wrong(self) -> bool:
+        return any(trial.is_wrong() for trial in self.trials) or any(
+            verdict.startswith((FAILED, DIFFER)) for verdict in self.overflow_checks.values()
+        )

@@ -1,14 +1,15 @@
 """Runs a workload, in a process that has yet to start CUDA."""
 
-import importlib
 import os
 import random
 import time
 
 import torch
 import transformers
-from perf.training import device, workloads
+from perf.training import device, overflow, workloads
 from perf.training.results import FINISHED, OUT_OF_MEMORY, Trial
+
+import unfrag.torch
 
 
 def describe() -> tuple[str, bool, dict[str, str]]:
@@ -63,7 +64,25 @@ def configure(options: str) -> None:
     """Gives unfrag its options, or raises if it does not know them."""
     if options:
         os.environ["UNFRAG"] = options
-        importlib.import_module("unfrag.torch").install()
+        unfrag.torch.install()
+
+
+def why_no_overflow(options: str) -> str:
+    """Empty if this machine has the host chunks, and the memory, that the options ask for."""
+    configure(options)
+    try:
+        unfrag.allocator(0)
+    except unfrag.Error as refusal:
+        return str(refusal)
+    return ""
+
+
+def check_overflowed(operation: str, options: str) -> str:
+    configure(options)
+    verdict = overflow.check(operation)
+    if device.is_simulated():
+        device.check_simulator()
+    return verdict
 
 
 def run(trial: Trial, backend: str, room: int | None, steps: int, seed: int) -> Trial:
@@ -83,6 +102,8 @@ def run(trial: Trial, backend: str, room: int | None, steps: int, seed: int) -> 
         if not _ran_out(error):
             raise
         trial.outcome, trial.detail = OUT_OF_MEMORY, str(error)
+    if backend == "unfrag":
+        trial.overflowed_bytes = overflow.overflowed_bytes()
     if device.is_simulated():
         device.check_simulator()
     return trial

@@ -37,6 +37,17 @@ class Verdicts(unittest.TestCase):
         self.assertTrue(trial("default", outcome=FAILED).is_wrong())
         self.assertFalse(trial("unfrag", outcome=OUT_OF_MEMORY).is_wrong())
 
+    def test_a_wrong_result_on_overflowed_tensors_fails_the_run(self):
+        for verdict, wrong in {
+            "equal": False,
+            "skipped: why": False,
+            "DIFFER": True,
+            "failed: why": True,
+        }.items():
+            self.assertEqual(
+                Comparison(2, 1, 5, overflow_checks={"nccl": verdict}).is_wrong(), wrong
+            )
+
 
 class Table(unittest.TestCase):
     def setUp(self):
