@@ -34,7 +34,9 @@ def _parse_arguments() -> argparse.Namespace:
         metavar="PERCENT",
         help="what the full device has beyond the peak live bytes (default: 5)",
     )
-    parser.add_argument("--options", default="", metavar="LIST", help="for unfrag, as in slack=1%%")
+    parser.add_argument(
+        "--options", default="", metavar="LIST", help="for unfrag, as in chunk=4MiB"
+    )
     parser.add_argument("--json", type=Path, metavar="FILE", help="rewritten after each trial")
     arguments = parser.parse_args()
     if arguments.steps < 2:

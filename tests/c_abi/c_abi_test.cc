@@ -83,7 +83,7 @@ TEST_F(CAbi, AllocatesWithOptionsAndFreesInEachWay) {
   EXPECT_EQ(reinterpret_cast<uintptr_t>(aligned) % options.alignment, 0);
   unfrag_block block = {sizeof(block)};
   EXPECT_C_OK(unfrag_find_block(allocator_, aligned, &block));
-  EXPECT_THAT(block, testing::FieldsAre(sizeof(block), aligned, 1000, stream_, pool, nullptr));
+  EXPECT_THAT(block, testing::FieldsAre(sizeof(block), aligned, 1000, stream_, pool, nullptr, 0));
 
   void* ready = nullptr;
   EXPECT_C_OK(unfrag_allocate_sync(allocator_, 2000, nullptr, &ready));
@@ -191,6 +191,30 @@ static_assert(offsetof(unfrag_stats, driver_release) == 200);
 static_assert(offsetof(unfrag_usage, largest_allocation_bytes) == 80);
 static_assert(offsetof(unfrag_allocate_options, tag) == 24 && offsetof(unfrag_block, tag) == 40);
 static_assert(offsetof(unfrag_event, pool) == 48 && offsetof(unfrag_snapshot_range, tag) == 48);
+
+TEST_F(CAbi, AFrameworkCanWatchOverflowAndBarIt) {
+  unfrag_destroy(allocator_);
+  const std::string options = std::string(kOptions) + ",overflow=1GiB";
+  ASSERT_EQ(unfrag_create(options.c_str(), nullptr, &allocator_), UNFRAG_OK);
+  const uint64_t before = *unfrag_overflow_count();
+  void* block = nullptr;
+  const unfrag_allocate_options barred = {.struct_size = sizeof(barred), .no_overflow = 1};
+  EXPECT_EQ(unfrag_allocate(allocator_, 300 * kMiB, stream_, &barred, &block),
+            UNFRAG_OUT_OF_MEMORY);
+  EXPECT_EQ(*unfrag_overflow_count(), before);
+
+  unfrag_overflow_notice notice = {sizeof(notice)};
+  EXPECT_C_OK(unfrag_watch_overflow(allocator_, Allocate(300 * kMiB), &notice));
+  EXPECT_EQ(*unfrag_overflow_count(), before + 1);
+  EXPECT_THAT(notice.warning, HasSubstr("300.00 MiB did not fit"));
+  EXPECT_TRUE(notice.watching);
+  for (int step = 0; step < 30 && notice.watching; ++step) {
+    block = Allocate(kMiB);
+    EXPECT_C_OK(unfrag_watch_overflow(allocator_, block, &notice));
+    EXPECT_C_OK(unfrag_free(allocator_, block));
+  }
+  EXPECT_THAT(notice.warning, HasSubstr("300.00 MiB stays in host memory"));
+}
 
 TEST_F(CAbi, ControlsTheFootprint) {
   EXPECT_C_OK(unfrag_reserve(allocator_, 64 * kMiB));

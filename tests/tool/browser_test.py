@@ -75,6 +75,12 @@ class BrowserTest(ToolTest):
         )
         self.assertNotRegex(text, "PyTorch held [0-9]")
 
+    def test_a_failure_on_one_stream_has_nothing_waiting_on_streams(self):
+        rows = f"alloc,0,{512 * MIB},0\nalloc,1,{256 * MIB},0\nfree,1,,\nalloc,2,{900 * MIB},0\n"
+        text = self.look(self.write(HEADER + rows), "--capacity=1GiB", status=1)["text"]
+        self.assertRegex(text, r"Free, in idle chunks\s+256.00 MiB")
+        self.assertNotIn("Freed, waiting on streams", text)
+
     def test_shows_overflow(self):
         trace = self.write(f"{HEADER}alloc,0,{512 * MIB},0\nalloc,1,{768 * MIB},0\n")
         seen = self.look(trace, "--capacity=1GiB", "--options=overflow=1GiB")

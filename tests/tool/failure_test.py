@@ -85,6 +85,14 @@ class FailedSnapshotTest(ToolTest):
         self.assertNotIn("%", text)
         self.assertEqual(self.json("fit", path)["smallest_capacity_bytes"], 176 * MIB)
 
+    def test_a_call_of_the_backward_pass_is_named_without_its_parameters(self):
+        snapshot = failed_snapshot(request=144 * MIB)
+        name = "torch::(anonymous namespace)::MmBackward0::apply"
+        frame = {"name": f"{name}(std::vector<at::Tensor>&&)", "filename": "F.cpp", "line": 0}
+        snapshot["device_traces"][0][-1]["frames"] = [frame]
+        (refused,) = self.json("replay", self.write(snapshot))["refusals"]
+        self.assertEqual(refused["call_site"], f"{name} (F.cpp:0)")
+
     def test_where_unfrag_fails_too_the_error_has_call_sites(self):
         text = self.unfrag("report", self.write(failed_snapshot(200 * MIB)), status=1).stdout
         self.assertIn("16.00 MiB  at load (train.py:3)", text)

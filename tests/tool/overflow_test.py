@@ -96,6 +96,7 @@ class OverflowTest(ToolTest):
         snapshot = self.write(failed_snapshot(200 * MIB))
         for options, status in ("", 1), ("overflow=1GiB", 0):
             cure = self.json("report", snapshot, "--options", options, status=status)["cures"][0]
+            self.assertEqual("never got past" in cure["text"], status == 1)
             self.assertEqual(
                 cure["command"], "export UNFRAG=overflow=1GiB\npython -m unfrag your_script.py"
             )
@@ -108,8 +109,10 @@ class OverflowTest(ToolTest):
         on_host = {**segment(GIB, [(64 * MIB, 64 * MIB)]), "segment_pool_id": (0, 0x686F7374)}
         segments = [segment(0, [(32 * MIB, 32 * MIB)]), on_host]
         history = [event("segment_map", 0, 32 * MIB), event("alloc", GIB, 64 * MIB)]
+        history[1]["user_metadata"] = "overflowed into host memory"
         result = self.json("replay", self.write({"segments": segments, "device_traces": [history]}))
         self.assertEqual(result["peak_live_bytes"], 96 * MIB)
+        self.assertIn("the job overflowed", result["warnings"][0])
         self.assertEqual(result["pytorch"]["peak_reserved_bytes"], 32 * MIB)
 
         ours = json.loads((DATA / "version1.json").read_text())

@@ -62,7 +62,7 @@ def stream(value: Stream) -> int:
 
 
 def options(values: Mapping[str, object]) -> bytes:
-    """Writes keyword arguments in the form "budget=24GiB,remap=off"."""
+    """Writes keyword arguments in the form "budget=24GiB,overflow=8GiB"."""
     settings = []
     for name, value in values.items():
         written = ("on" if value else "off") if isinstance(value, bool) else str(value)

@@ -45,7 +45,7 @@ class CommandLine {
             "  unfrag replay trace.csv.gz\n"
             "  unfrag replay trace.csv --capacity 24GiB --verify --json\n"
             "  unfrag replay snapshot.pickle --capacity 24GiB --options overflow=8GiB\n"
-            "  unfrag replay snapshot.pickle --options remap=off,chunk=32MiB");
+            "  unfrag replay workload:serving --options headroom=1GiB");
     AddFile(replay);
     AddCapacity(replay);
     AddRun(replay);
@@ -141,7 +141,8 @@ class CommandLine {
         ->type_name("none|step");
     app.add_option("--slack", flags_.slack, "Grow this far above peak live before remapping")
         ->type_name("15%");
-    app.add_option("--options", flags_.options, "Allocator options, as in remap=off,chunk=32MiB")
+    app.add_option("--options", flags_.options,
+                   "Allocator options, as in overflow=8GiB,headroom=1GiB")
         ->type_name("LIST");
     AddJson(app);
   }

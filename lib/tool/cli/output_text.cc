@@ -28,8 +28,8 @@ std::string FiguresText(const Outcome& outcome) {
   for (const std::string& sentence : DescribeRefusals(outcome)) {
     absl::StrAppend(&text, sentence, "\n");
   }
-  if (const std::string overflow = DescribeOverflow(outcome); !overflow.empty()) {
-    absl::StrAppend(&text, overflow, "\n");
+  for (const std::string& sentence : DescribeOverflow(outcome)) {
+    absl::StrAppend(&text, sentence, "\n");
   }
   return text;
 }

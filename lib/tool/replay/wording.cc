@@ -187,36 +187,36 @@ std::string DescribeFailure(const Outcome& outcome) {
   return text;
 }
 
-std::string DescribeOverflow(const RunResult& result) {
+std::string DescribeOverflow(const Recording& recording, const RunResult& result) {
   const OverflowFigures& figures = result.overflow;
-  return absl::StrFormat(
-      "%s of %s step%s would overflow%s, with at most %s live in host memory, and %s served there "
-      "in all. Modelled, that adds at least %s s.",
+  std::string text = absl::StrFormat(
+      "%s of %s step%s would overflow, with at most %s live in host memory, and %s served there in "
+      "all. Modelled, that adds at least %s s.",
       FormatCount(figures.steps_on_host), FormatCount(figures.steps), figures.steps == 1 ? "" : "s",
-      figures.steps_inferred ? " (the file marks no steps, so they are inferred)" : "",
       FormatSize(figures.peak_live_bytes), FormatSize(result.stats.overflowed_bytes),
       FormatFloor(figures.least_added_seconds));
-}
-
-std::string DescribeOverflow(const Outcome& outcome) {
-  if (outcome.options.allocator.overflow_bytes == 0) return "";
-  const RunResult& result = outcome.result;
-  const char* extent = outcome.completed() ? "" : "Up to the failure, ";
-  if (result.stats.overflowed_bytes == 0) {
-    return absl::StrCat(extent, outcome.completed() ? "Nothing" : "nothing", " would overflow.");
+  if (figures.steps_inferred) text += " The file marks no steps, so they are inferred.";
+  if (figures.steps > 2 && figures.steps_on_host > figures.steps / 2) {
+    text += " Most steps overflow: the model does not fit, and the job would crawl.";
   }
-  std::string text = absl::StrFormat(
-      "%s%s The model takes %g s to make each GiB of host chunks, and writes and reads each byte "
-      "once at %g GB/s; matrix products there can be 50 to 100 times slower than on the device.",
-      extent, DescribeOverflow(result), kSecondsToPinAGibibyte, kLinkGigabytesPerSecond);
-  if (const OverflowFigures& figures = result.overflow;
-      figures.steps > 2 && figures.steps_on_host > figures.steps / 2) {
-    text += " That is most steps: the model does not fit, and the job would crawl.";
-  }
-  if (const std::string cause = WhyOnlyAFloor(outcome.recording); !cause.empty()) {
-    absl::StrAppend(&text, " The whole job may overflow more: ", cause, ".");
+  if (const std::string cause = WhyOnlyAFloor(recording); !cause.empty()) {
+    absl::StrAppend(&text, " It may take more: ", cause, ".");
   }
   return text;
+}
+
+std::vector<std::string> DescribeOverflow(const Outcome& outcome) {
+  if (outcome.options.allocator.overflow_bytes == 0) return {};
+  if (outcome.result.stats.overflowed_bytes == 0) {
+    return {outcome.completed() ? "Nothing would overflow."
+                                : "Up to the failure, nothing overflows."};
+  }
+  return {absl::StrCat(outcome.completed() ? "" : "Up to the failure, ",
+                       DescribeOverflow(outcome.recording, outcome.result)),
+          absl::StrFormat("That time is %g s for each GiB of host chunks made, and one write and "
+                          "one read of each byte at %g GB/s. Matrix products there can be 50 to "
+                          "100 times slower than on the device.",
+                          kSecondsToPinAGibibyte, kLinkGigabytesPerSecond)};
 }
 
 std::vector<std::string> DescribeRefusals(const Outcome& outcome) {

@@ -25,9 +25,9 @@ std::string DescribeSetting(const Outcome& outcome);
 // Of the replay; empty if it completed.
 std::string DescribeFailure(const Outcome& outcome);
 // "3 of 60 steps overflow", by how much, and at what modelled cost.
-std::string DescribeOverflow(const RunResult& result);
-// The same for a reader who may have expected some; empty if the option is off.
-std::string DescribeOverflow(const Outcome& outcome);
+std::string DescribeOverflow(const Recording& recording, const RunResult& result);
+// The same with its assumptions, or that nothing overflows. Empty if the option is off.
+std::vector<std::string> DescribeOverflow(const Outcome& outcome);
 // What the recorded job was refused, and what the replay makes of it.
 std::vector<std::string> DescribeRefusals(const Outcome& outcome);
 // Why the job may need more than any replay shows; empty if the file gives no cause.

@@ -79,7 +79,7 @@ std::optional<Cure> FindOverflow(Gpu& gpu, const Outcome& outcome) {
       const uint64_t enough = (result->stats.peak_overflow_bytes / kGiB + 1) * kGiB;
       return Cure{absl::StrCat("Let the peak overflow into host memory (experimental). The replay "
                                "then completes: ",
-                               DescribeOverflow(*result)),
+                               DescribeOverflow(outcome.recording, *result)),
                   ExportCommand("", std::min(enough, gibibytes * kGiB))};
     }
     if (gibibytes > trace.peak_live_bytes / kGiB) break;
@@ -102,6 +102,7 @@ absl::StatusOr<Cure> FindMoreMemory(Gpu& gpu, const Outcome& outcome) {
     return Cure{absl::StrCat("Use less memory: the replay fails even in ", FormatSize(most), ".")};
   }
   std::string text = absl::StrCat("Give the allocator ", FormatSize(*smallest));
+  if (outcome.options.allocator.overflow_bytes != 0) text += " beside its overflow";
   const uint64_t had =
       std::min(outcome.result.capacity_bytes, outcome.options.allocator.budget_bytes);
   if (!outcome.completed() && *smallest > had) {

@@ -82,8 +82,10 @@ function showSummary() {
   document.title = `${data.name} - unfrag report`;
   byId("name").textContent = data.name;
   byId("verdict").textContent = data.verdict;
-  const notices = [...data.warnings, ...(data.failure ? [] : data.refusals), data.overflow].filter(Boolean);
-  byId("notices").append(...notices.map((text) => element("div", "notice", text)));
+  const notices = [...data.warnings, ...(data.failure ? [] : data.refusals)];
+  const notice = (text) => element("div", "notice", text);
+  byId("notices").append(...notices.map(notice));
+  if (data.overflow.length > 0) byId("summary").prepend(notice(data.overflow.join(" ")));
   for (const [name, value] of data.figures) {
     byId("figures").append(element("div", "", element("dt", "", name), element("dd", "", value)));
   }

@@ -1,6 +1,7 @@
 #include "lib/tool/report/story.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
@@ -11,10 +12,24 @@ namespace {
 
 constexpr size_t kMostPeriods = 1000;  // About one for each pixel.
 
+// A stream never waits for itself, so with only one, the out-of-memory error calls all this free.
+void SettleTheOnlyStream(Snapshot& snapshot) {
+  snapshot.usage.idle_bytes += std::exchange(snapshot.usage.pending_bytes, 0);
+  for (Snapshot::Region& region : snapshot.pools.front().regions) {
+    for (Snapshot::Range& range : region.ranges) {
+      if (range.state == Snapshot::State::kPending) range.state = Snapshot::State::kFree;
+    }
+  }
+}
+
 absl::StatusOr<Moment> Capture(const Trace& trace, const ReplayPosition& position,
                                Allocator& allocator) {
   Moment moment = {position.rows_done};
   UNFRAG_PERF_ASSIGN(moment.snapshot, allocator.TakeSnapshot());
+  const auto on_first_stream = [&](const Trace::Block& block) {
+    return block.stream == trace.blocks.front().stream && !block.used_elsewhere;
+  };
+  if (std::ranges::all_of(trace.blocks, on_first_stream)) SettleTheOnlyStream(moment.snapshot);
   absl::flat_hash_map<uint64_t, const Trace::Block*> blocks;
   for (size_t i = 0; i < position.addresses.size(); ++i) {
     if (void* address = position.addresses[i]) {

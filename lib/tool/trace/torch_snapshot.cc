@@ -74,6 +74,11 @@ class TorchSnapshotReader {
           "this snapshot has no history, so only its live blocks count; to record one, call "
           "torch.cuda.memory._record_memory_history() at the start of the program");
     }
+    if (overflowed_) {
+      recording_.warnings.emplace_back(
+          "the job overflowed into host memory, and what it held counts the device alone; to "
+          "replay it as it ran, give its --capacity and --options overflow=SIZE");
+    }
     // The adapter gives this setting a value that PyTorch refuses.
     const Value settings = document_.Find(root, "allocator_settings");
     recording_.made_under_unfrag = document_.NumberAt(settings, "max_split_size").value_or(1) == 0;
@@ -218,6 +223,10 @@ class TorchSnapshotReader {
     UNFRAG_PERF_ASSIGN(const uint64_t stream, document_.NumberAt(entry, "stream", 0));
     UNFRAG_PERF_ASSIGN(event.block.stream, builder_.Stream(stream));
     if (failed || event.action == Action::kAlloc) event.block.stack = stacks_.StackOf(entry);
+    if (event.action == Action::kAlloc) {
+      overflowed_ |= absl::EndsWith(document_.Text(document_.Find(entry, "user_metadata")),
+                                    "overflowed into host memory");
+    }
     events_.push_back(event);
     return absl::OkStatus();
   }
@@ -341,6 +350,7 @@ class TorchSnapshotReader {
   absl::Span<const Value> histories_;
   uint64_t device_ = 0;
   bool has_history_ = false;
+  bool overflowed_ = false;
 
   Snapshot state_ = {.pools = {{}}};
   std::vector<TorchEvent> live_at_end_;

@@ -24,6 +24,16 @@ bool IsLibraryFile(absl::string_view file) {
                              [&](const char* mark) { return absl::StrContains(path, mark); });
 }
 
+// Those of a C++ function can fill several lines.
+absl::string_view WithoutParameters(absl::string_view function) {
+  constexpr absl::string_view kAnonymous = "(anonymous namespace)";
+  size_t at = function.find('(');
+  while (at != absl::string_view::npos && absl::StartsWith(function.substr(at), kAnonymous)) {
+    at = function.find('(', at + 1);
+  }
+  return function.substr(0, at);
+}
+
 }  // namespace
 
 uint32_t TorchStacks::StackOf(Document::Value owner) {
@@ -54,10 +64,11 @@ TorchStacks::Frame TorchStacks::FrameOf(Document::Value entry) {
   if (!added) return known->second;
   const absl::string_view path = document_.Text(document_.Find(entry, "filename"));
   const std::string file = Printable(path, 300);
-  const std::string name = Printable(document_.Text(document_.Find(entry, "name")), 200);
+  const bool python = absl::EndsWith(path, ".py") || absl::StartsWith(path, "<");
+  const absl::string_view function = document_.Text(document_.Find(entry, "name"));
+  const std::string name = Printable(python ? function : WithoutParameters(function), 200);
   const std::string text =
       absl::StrFormat("%s (%s:%d)", name, file, document_.NumberAt(entry, "line").value_or(0));
-  const bool python = absl::EndsWith(path, ".py") || absl::StartsWith(path, "<");
   // The backward pass has no Python frames, but its nodes have names such as MmBackward0.
   const bool telling = python ? !IsLibraryFile(file) : absl::StrContains(name, "Backward");
   return known->second = {builder_.Frame(text), python, telling};
