@@ -6,16 +6,28 @@
 #include "unfrag/options.h"
 
 namespace unfrag::internal {
+namespace {
+
+bool UnderWsl(const Driver& driver) { return !driver.SimulatedHostBytes() && IsWsl(); }
+
+HostLimit LimitOfHost(const Driver& driver) {
+  const std::optional<Bytes> simulated = driver.SimulatedHostBytes();
+  return simulated ? HostLimit{*simulated, "the simulated host"} : ReadHostLimit(driver.HostNode());
+}
+
+}  // namespace
+
+bool HostCouldHold(const Driver& driver, Bytes bytes) {
+  return !UnderWsl(driver) && bytes <= LimitOfHost(driver).bytes;
+}
 
 absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes device_granularity) {
-  const std::optional<Bytes> simulated = driver.SimulatedHostBytes();
-  if (!simulated && IsWsl()) {
+  if (UnderWsl(driver)) {
     return absl::UnimplementedError(
         "option overflow: it is not safe under WSL2, where kernels have read stale host memory");
   }
   // The driver may take host memory past any limit, and get the process killed (rule 72).
-  const HostLimit limit =
-      simulated ? HostLimit{*simulated, "the simulated host"} : ReadHostLimit(driver.HostNode());
+  const HostLimit limit = LimitOfHost(driver);
   if (cap > limit.bytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("option overflow: ", FormatSize(cap.count()), " is more than the ",

@@ -57,7 +57,8 @@ absl::Status Backing::OutOfMemory(uint64_t bytes, StreamId stream, const absl::S
   parts_.counters.Update([](Stats& stats) { ++stats.failures; });
   parts_.journal.Add(Event::Kind::kOutOfMemory, Range::At(Address(), Bytes(bytes)), stream);
   UNFRAG_ASSIGN(Situation situation, DescribeFor(stream));
-  situation.overflow = overflow;
+  if (overflow != Situation::Overflow::kOff || HostCouldHold(parts_.driver, Bytes(bytes)))
+    situation.overflow = overflow;
   parts_.journal.AddCapacity(situation.usage.capacity_bytes);
   std::string text = ExplainOutOfMemory(situation, bytes);
   if (!detail.ok()) absl::StrAppend(&text, "\nThe driver said: ", detail.message());

@@ -75,9 +75,11 @@ class BrowserTest(ToolTest):
         )
         self.assertNotRegex(text, "PyTorch held [0-9]")
 
-    def test_a_failure_on_one_stream_has_nothing_waiting_on_streams(self):
+    def test_a_failure_on_one_stream_is_told_in_the_words_of_the_error(self):
         rows = f"alloc,0,{512 * MIB},0\nalloc,1,{256 * MIB},0\nfree,1,,\nalloc,2,{900 * MIB},0\n"
-        text = self.look(self.write(HEADER + rows), "--capacity=1GiB", status=1)["text"]
+        limits = ("--capacity=4GiB", "--options=budget=1GiB")
+        text = self.look(self.write(HEADER + rows), *limits, status=1)["text"]
+        self.assertRegex(text, r"free to take\s+256.00 MiB(?s:.*)budget or headroom\s+3.00 GiB")
         self.assertRegex(text, r"Free, in idle chunks\s+256.00 MiB")
         self.assertNotIn("Freed, waiting on streams", text)
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shlex
 import unittest
 
@@ -86,6 +87,13 @@ class OverflowTest(ToolTest):
         self.assertIn("2 of 10 steps", cure["text"])
         setting = shlex.split(cure["command"])[1].removeprefix("UNFRAG=")
         self.unfrag("replay", *arguments, f"--options={setting}")
+
+    def test_the_option_is_not_named_where_the_host_is_too_small(self):
+        arguments = ("report", self.write(job([2000])), "--capacity=1GiB")
+        for host, named in ("1GiB", False), ("4GiB", True):
+            environment = {**os.environ, "UNFRAG_SIM": f"host_capacity={host}"}
+            text = self.unfrag(*arguments, status=1, env=environment).stdout
+            self.assertEqual(text.count("overflow=2GiB"), 2 * named)
 
     def test_a_cap_that_is_too_low_is_raised_by_the_cure(self):
         result = self.json("report", self.write(job([1100])), *TIGHT, status=1)

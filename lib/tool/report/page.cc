@@ -53,11 +53,18 @@ PageData LanesData(const Snapshot& snapshot, const Snapshot* other = nullptr) {
   return data;
 }
 
-PageData UsageData(const Usage& usage) {
-  return {{"live", usage.live_bytes},          {"stranded", usage.stranded_bytes},
-          {"pending", usage.pending_bytes},    {"pinned", usage.pinned_bytes},
-          {"idle", usage.idle_bytes},          {"others", usage.others_bytes},
-          {"unclaimed", usage.unclaimed_bytes}};
+PageData UsageData(const Snapshot& snapshot) {
+  const Usage& usage = snapshot.usage;
+  const uint64_t held = std::min(usage.capacity_bytes, snapshot.stats.physical_bytes);
+  const uint64_t room = std::min(usage.capacity_bytes - held, usage.unclaimed_bytes);
+  return {{"live", usage.live_bytes},
+          {"stranded", usage.stranded_bytes},
+          {"pending", usage.pending_bytes},
+          {"pinned", usage.pinned_bytes},
+          {"idle", usage.idle_bytes},
+          {"others", usage.others_bytes},
+          {"unclaimed", room},
+          {"beyond", usage.unclaimed_bytes - room}};
 }
 
 PageData PeriodsData(const std::vector<Period>& periods) {
@@ -184,7 +191,7 @@ PageData StoryData(const Story& story) {
                    {"moment",
                     {{"event", story.main.rows_done},
                      {"failed", outcome.failed_row() != nullptr || recording.refusals.fatal},
-                     {"usage", UsageData(story.main.snapshot.usage)},
+                     {"usage", UsageData(story.main.snapshot)},
                      {"liveOnHost", story.main.snapshot.stats.overflow_live_bytes},
                      {"lanes", LanesData(story.main.snapshot)},
                      {"liveBlocks", blocks.size()},

@@ -274,14 +274,15 @@ const USAGE = [
   ["stranded", "Free, inside part-used UNITs", "It cannot move, so only smaller blocks can use it."],
   ["idle", "Free, in idle UNITs", "Kept for the next request."],
   ["others", "Held by other processes and libraries", "The allocator cannot have it."],
-  ["unclaimed", "Unclaimed", "Nobody holds it."],
+  ["unclaimed", "Unclaimed, and free to take", "Nobody holds it."],
+  ["beyond", "Unclaimed, but beyond the budget or headroom", "A limit keeps the allocator from it."],
 ];
 
 function showMoment() {
   const { usage, lanes, blocks, origins, liveBlocks, liveOnHost, failed } = data.moment;
   const when = !data.hasHistory ? "in the snapshot" : failed ? "at the failure" : "at the peak";
   const unit = lanes.some((lane) => lane.chunkBytes) ? "chunk" : "segment";
-  if (!failed) delete usage.unclaimed;  // With room, it would dwarf the rest.
+  if (!failed) usage.unclaimed = usage.beyond = 0;  // With room, they would dwarf the rest.
 
   byId("moment-title").textContent = `Where the memory is ${when}${data.hasHistory ? ", in the replay" : ""}`;
   const total = Object.values(usage).reduce((sum, bytes) => sum + bytes);

@@ -120,7 +120,9 @@ bool Heap::Capturing() const {
   unfrag_overflow_notice notice{sizeof notice};
   Check(unfrag_watch_overflow(core, address, &notice));
   device.watching_overflow = notice.watching != 0;
-  if (notice.warning != nullptr) TORCH_WARN(notice.warning);
+  if (notice.warning != nullptr) {
+    TORCH_WARN(notice.warning);
+  }
   return address;
 }
 
