@@ -2,6 +2,7 @@
 #define UNFRAG_OPTIONS_H_
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <string>
 
@@ -21,6 +22,10 @@ enum class Reuse {
   kSameStream,
 };
 
+// Lets the allocator choose, by how full the device may get: 16 MiB at most, which is also what
+// this value rounds up to.
+inline constexpr uint64_t kAutomaticChunkBytes = (uint64_t{16} << 20) - 1;
+
 // The comment on each field starts with its name for ParseOptions.
 struct Options {
   // device: the CUDA device ordinal.
@@ -30,14 +35,14 @@ struct Options {
   // headroom: device memory to leave free for others.
   uint64_t headroom_bytes = 0;
   // chunk: the unit in which memory for blocks over 1 MiB is created and moved. Rounded up to the
-  // driver's granularity.
-  uint64_t chunk_bytes = uint64_t{16} << 20;
+  // driver's granularity. The default is "auto".
+  uint64_t chunk_bytes = kAutomaticChunkBytes;
 
   // slack: grow, rather than remap, while within this fraction above the peak live bytes.
-  // If over 5%, it widens for a workload that keeps remapping.
   double slack = 0.15;
-  // wait_slack: grow, rather than make a stream wait, while within this fraction.
-  double wait_slack = 0.5;
+  // wait_slack: grow, rather than make a stream wait, while within this fraction. By default,
+  // "unlimited", no stream waits while the device has room.
+  double wait_slack = std::numeric_limits<double>::infinity();
   // release_threshold: give free chunks back while holding more than this.
   uint64_t release_threshold_bytes = kUnlimited;
   // Replaces the three settings above.

@@ -12,7 +12,7 @@ namespace unfrag {
 class Policy {
  public:
   struct Figures {
-    uint64_t request_bytes = 0;    // Zero when the allocator is only tidying up.
+    uint64_t request_bytes = 0;    // Zero in maintenance.
     uint64_t live_bytes = 0;       // Without the request.
     uint64_t peak_live_bytes = 0;  // Since the last trim, counting the request.
     uint64_t physical_bytes = 0;
@@ -33,8 +33,8 @@ class Policy {
 
   virtual ~Policy() = default;
 
-  // Called at each miss and now and then after frees, by one thread at a time for each allocator.
-  // Must not call that allocator.
+  // Called before a miss maps memory, and now and then after frees, by one thread at a time for
+  // each allocator. Must not call that allocator.
   virtual Decision Decide(const Figures& figures) noexcept = 0;
 };
 

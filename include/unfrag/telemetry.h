@@ -27,7 +27,7 @@ struct Stats {
   uint64_t live_blocks = 0;
   uint64_t physical_bytes = 0;
   uint64_t peak_physical_bytes = 0;
-  uint64_t small_chunk_bytes = 0;  // The part of physical_bytes in minimum-size chunks.
+  uint64_t small_chunk_bytes = 0;  // The part of physical_bytes that is for blocks up to 1 MiB.
   uint64_t address_bytes = 0;      // Reserved address space.
   uint64_t stale_mappings = 0;     // Old addresses of moved chunks, not yet unmapped.
   uint64_t sleeping_bytes = 0;     // Blocks in sleeping pools. They do not count as live.

@@ -37,6 +37,8 @@ absl::StatusOr<StreamProgress> Backing::Poll(StreamId viewer, Settling settling)
     for (const Address block : exports_->TakeEnded()) parts_.heap.EndExport(block);
   }
   UNFRAG_ASSIGN(const StreamProgress progress, parts_.streams.Poll(viewer));
+  policy_.NotePoll();
+  parts_.heap.NotePoll();
   const std::vector<ListedArena> arenas = parts_.heap.ListedArenas();
   Settle(arenas, progress, viewer, settling);
   if (progress.capturing) return progress;
@@ -94,6 +96,15 @@ FootprintPolicy::Marks Backing::Decide(uint64_t request_bytes, Bytes blocked) co
                         Bytes(request_bytes).RoundUp(parts_.large_kind().size));
 }
 
+ChunkKind Backing::ChooseChunks(Bytes capacity, Bytes needed, Bytes pool_bytes) {
+  return {policy_.ChooseChunkSize({.largest = parts_.large_kind().size,
+                                   .granularity = parts_.granularity.minimum,
+                                   .capacity = capacity,
+                                   .peak = parts_.heap.LiveAndPeak().second,
+                                   .needed = needed,
+                                   .pool = pool_bytes})};
+}
+
 void Backing::Maintain() {
   if (policy_.TakeTurnToRestoreMappings()) RestoreOriginalMappings();
   Shrink().IgnoreError();
@@ -113,8 +124,8 @@ absl::Status Backing::Trim(Bytes keep) {
     if (progress.capturing) return absl::OkStatus();
     UNFRAG_TRY(reclaimer_.ReleaseChunks(most, location));
   }
+  policy_.NoteTrim(parts_.heap.LiveAndPeak().second);
   parts_.heap.NoteTrim();
-  policy_.NoteTrim();
   ForEachCache(std::mem_fn(&PlacementCache::Clear));
   UNFRAG_TRY(reclaimer_.RetireAliases(progress.done, 0));
   return reclaimer_.ReleaseRegions(progress.done);
@@ -143,6 +154,10 @@ absl::StatusOr<Usage> Backing::UsageFor(StreamId viewer) const {
 absl::StatusOr<Situation> Backing::DescribeFor(StreamId viewer) const {
   constexpr size_t kBlocksShown = 5;
   UNFRAG_ASSIGN(const Usage usage, UsageFor(viewer));
+  Bytes unjoined;
+  for (const ListedArena& listed : parts_.heap.ListedArenas()) {
+    if (captures_.any() && !listed.lends) unjoined += parts_.heap.Measure(listed.arena).blocked;
+  }
   return Situation{.device = parts_.options.device,
                    .stats = ReadStats(parts_),
                    .usage = usage,
@@ -151,6 +166,7 @@ absl::StatusOr<Situation> Backing::DescribeFor(StreamId viewer) const {
                    .headroom_bytes = parts_.options.headroom_bytes,
                    .remap = parts_.options.remap,
                    .capturing = captures_.any(),
+                   .unjoined_bytes = unjoined.count(),
                    .overflow_cap_bytes = parts_.options.overflow_bytes};
 }
 
@@ -180,9 +196,13 @@ void Backing::Settle(const std::vector<ListedArena>& arenas, const StreamProgres
   for (const auto& [serial, chunk] : chunks_.table().spares())
     chunk->pending = revised(chunk->pending, shared);
   for (const ListedArena& listed : arenas) {
-    parts_.heap.RevisePending(listed.arena, [&](Range, const Pending& pending) {
-      return revised(pending, shared || listed.dead);
-    });
+    const ArenaFigures figures = parts_.heap.Measure(listed.arena);
+    const bool none_ended = progress.done.passed_by_all() < figures.oldest_tick;
+    if (none_ended && figures.blocked.empty()) continue;
+    const auto revise = [&](Range, const Pending& work) {
+      return revised(work, shared || listed.dead);
+    };
+    parts_.heap.RevisePending(listed.arena, revise, /*blocked_only=*/none_ended);
   }
 }
 
@@ -198,12 +218,10 @@ void Backing::RestoreOriginalMappings() {
   std::vector<Relocation> moves =
       PlanOriginalMappings(heap.Copy(arena, {.holes = true}), free_chunks, table);
   heap.Relocate(moves);
-  std::vector<Extent> sources(moves.size());
-  absl::c_transform(moves, sources.begin(), std::mem_fn(&Relocation::from));
-  absl::c_sort(sources, [](auto& a, auto& b) { return a.range.begin > b.range.begin; });
-  reclaimer_.MoveOut(sources);
   for (const Relocation& move : moves) {
-    table.MoveIn(move.to.begin);
+    reclaimer_.MoveOut({move.from});
+    for (Address slot = move.to.begin; slot < move.to.end; slot += arena.chunk_size())
+      table.MoveIn(slot);
     parts_.counters.Update([&](Stats& stats) { stats.remapped_bytes += move.to.size().count(); });
     parts_.journal.Add(Event::Kind::kRemap, move.to);
   }

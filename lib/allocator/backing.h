@@ -73,6 +73,9 @@ class Backing {
 
   // The most physical memory that could be held now.
   absl::StatusOr<Bytes> MeasureCapacity() const;
+  // For a pool that needs `pool_bytes`, or for the default pool, if `needed` bytes are to be in
+  // use.
+  ChunkKind ChooseChunks(Bytes capacity, Bytes needed = {}, Bytes pool_bytes = {});
   // Asks the policy for its marks.
   FootprintPolicy::Marks Decide(uint64_t request_bytes = 0, Bytes blocked = {}) const;
   // Runs now and then after a free. It leaves any failure for the next miss to meet.

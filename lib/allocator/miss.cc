@@ -18,9 +18,12 @@ Miss::Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request req
       waiter_(parts, chunks.table(), request_, progress_),
       first_arena_(request_.arena) {
   view_.size = request_.size;
+  const auto [live, peak] = parts.heap.LiveAndPeak();
+  view_.peak_live = std::max(peak, live + request_.size);
   view_.alignment = request_.alignment;
   view_.pinned = request_.pool.pinned();
   view_.remap = parts.options.remap;
+
   view_.streams_may_wait = parts.options.stream_waits && parts.options.reuse != Reuse::kSameStream;
   StartOnDevice();
 }
@@ -37,6 +40,22 @@ absl::StatusOr<bool> Miss::Do(action::Reuse) {
   return TakeFreeRange();
 }
 
+absl::StatusOr<bool> Miss::Do(action::ReuseJoined) {
+  StreamSet users;
+  for (const Vacancy& span :
+       parts_.heap.Copy(request_.arena, {.pending = Bytes(), .blocked_only = true})) {
+    if (span.pending.owner == request_.stream) users |= span.pending.streams;
+  }
+  if (users.empty()) return false;
+  UNFRAG_ASSIGN(const Progress joined, parts_.streams.JoinedInCapture(request_.stream, users));
+  const auto revise = [&](Range, Pending work) {
+    work.owner_ready |= work.owner == request_.stream && joined.CoversDeclared(work);
+    return work;
+  };
+  parts_.heap.RevisePending(request_.arena, revise, /*blocked_only=*/true);
+  return TakeFreeRange();
+}
+
 absl::StatusOr<bool> Miss::Do(action::MeasureCapacity) {
   Bytes capacity(parts_.options.overflow_bytes);
   if (!view_.on_host) {
@@ -47,19 +66,54 @@ absl::StatusOr<bool> Miss::Do(action::MeasureCapacity) {
   return true;
 }
 
+absl::StatusOr<bool> Miss::Do(action::ChooseChunkSize) {
+  const ArenaRef old = request_.arena;
+  if (!request_.anywhere() || old.kind.small_blocks ||
+      request_.pool.purpose != PoolRules::Purpose::kGeneral)
+    return false;
+  Bytes pool_bytes;
+  for (const ArenaRef arena : parts_.heap.ArenasOf(old.pool)) {
+    if (!arena.kind.small_blocks) pool_bytes += parts_.heap.Measure(arena).backed;
+  }
+  // A pinned pool could not give back what it leaves behind.
+  if (view_.pinned && !pool_bytes.empty()) return false;
+  const ChunkKind kind =
+      backing_.ChooseChunks(view_.capacity, view_.peak_live,
+                            old.pool == PoolId::kDefault ? Bytes() : pool_bytes + request_.size);
+  if (kind == old.kind) return false;
+  first_arena_ = parts_.heap.ArenaOfKind(old.pool, kind);
+  parts_.heap.MakeCurrent(first_arena_);
+  StartOnDevice();
+  return true;
+}
+
+absl::StatusOr<bool> Miss::Do(action::ReleaseOldSizes) {
+  if (progress_.capturing || request_.arena != first_arena_ || first_arena_.kind.small_blocks)
+    return false;
+  const Bytes held = chunks_.physical();
+  for (const ArenaRef old : untried_arenas_) {
+    if (old.kind.small_blocks || parts_.heap.Measure(old).settled < old.chunk_size()) continue;
+    UNFRAG_TRY(Reclaimer(parts_, chunks_)
+                   .ReleaseChunks(held.Beyond(request_.size), Location::kDevice,
+                                  [&](ChunkKind kind) { return kind == old.kind; }));
+  }
+  return chunks_.physical() != held;
+}
+
+absl::StatusOr<bool> Miss::Do(action::SetContended contended) {
+  parts_.heap.SetContended(request_.arena, contended.bytes_per_poll);
+  return true;
+}
+
 absl::StatusOr<bool> Miss::Do(action::Decide) {
   if (request_.prefer_growth || view_.on_host) return false;
-  Bytes blocked;
-  for (const Vacancy& span : parts_.heap.Copy(request_.arena, {.pending = Bytes()})) {
-    if (!span.pending.owner_ready) blocked += span.range.size();
-  }
-  view_.marks = backing_.Decide(request_.bytes, blocked);
+  view_.marks = backing_.Decide(request_.bytes, view_.blocked);
   parts_.heap.MaintainEagerly(view_.marks.maintain_eagerly);
   return true;
 }
 
 absl::StatusOr<bool> Miss::Do(action::Map map) {
-  UNFRAG_ASSIGN(const bool mapped, remapper_.Map(map.remap_above, map.limit));
+  UNFRAG_ASSIGN(const bool mapped, remapper_.Map(map));
   return Serve(mapped, remapper_.block());
 }
 
@@ -78,9 +132,10 @@ absl::StatusOr<bool> Miss::Do(action::Release release) {
   if (progress_.capturing) return false;
   const ChunkKind kind = request_.arena.kind;
   const Bytes held = chunks_.held(kind.location);
-  UNFRAG_TRY(Reclaimer(parts_, chunks_)
-                 .ReleaseChunks(release.keep, kind.location,
-                                release.own_kind_too ? std::nullopt : std::optional(kind)));
+  UNFRAG_TRY(
+      Reclaimer(parts_, chunks_).ReleaseChunks(release.keep, kind.location, [&](ChunkKind other) {
+        return release.own_kind_too || !kind.Accepts(other);
+      }));
   return chunks_.held(kind.location) != held;
 }
 
@@ -148,6 +203,12 @@ absl::StatusOr<bool> Miss::Do(action::WaitForPlace) {
 }
 
 const MissView& Miss::Refresh() {
+  const ArenaFigures arena = parts_.heap.Measure(request_.arena, request_.stream);
+  view_.live = arena.live;
+  view_.unused = arena.backed - arena.live;
+  view_.blocked = arena.blocked;
+  view_.others_free = view_.unused.Beyond(arena.settled + arena.blocked + arena.own);
+  view_.contended = arena.contended;
   view_.capturing = progress_.capturing;
   view_.physical = chunks_.held(request_.arena.kind.location);
   view_.capacity = remapper_.capacity();
@@ -156,13 +217,10 @@ const MissView& Miss::Refresh() {
 }
 
 MissView::Memory Miss::CountMemory(bool with_occupied) const {
-  const ArenaFigures arena = parts_.heap.Measure(request_.arena);
   const Occupancy occupancy = with_occupied ? CountOccupancy(parts_.heap) : Occupancy();
   return {.free_chunks =
               CountFreeChunks(parts_.heap, chunks_.table(), request_.arena.kind.location).all(),
-          .occupied = occupancy.live + occupancy.pinned,
-          .arena_live = arena.live,
-          .arena_unused = arena.backed - arena.live};
+          .occupied = occupancy.live + occupancy.pinned};
 }
 
 void Miss::StartOnDevice() {
@@ -189,7 +247,7 @@ void Miss::LookAtArena() {
 
 bool Miss::TakeFreeRange() {
   if (!request_.anywhere()) return false;
-  const Taken taken = parts_.heap.TakeBestFit(request_.arena, request_, kFullSearch);
+  const Taken taken = parts_.heap.TakeBestFit(request_.arena, request_);
   return Serve(static_cast<bool>(taken), taken);
 }
 

@@ -38,7 +38,11 @@ class Miss {
   // Each says whether it changed or found anything.
   absl::StatusOr<bool> Do(action::Poll);
   absl::StatusOr<bool> Do(action::Reuse);
+  absl::StatusOr<bool> Do(action::ReuseJoined);
   absl::StatusOr<bool> Do(action::MeasureCapacity);
+  absl::StatusOr<bool> Do(action::ChooseChunkSize);
+  absl::StatusOr<bool> Do(action::ReleaseOldSizes);
+  absl::StatusOr<bool> Do(action::SetContended contended);
   absl::StatusOr<bool> Do(action::Decide);
   absl::StatusOr<bool> Do(action::Map map);
   absl::StatusOr<bool> Do(action::WaitForRange);
@@ -66,10 +70,11 @@ class Miss {
   ChunkStore& chunks_;
   Request request_;
   MissView view_;
-  StreamProgress progress_;
+  // Until the first poll, as careful as during a capture.
+  StreamProgress progress_ = {Progress(), Progress(), 0, /*capturing=*/true};
   Remapper remapper_;
   StreamWaiter waiter_;
-  const ArenaRef first_arena_;
+  ArenaRef first_arena_;
   std::vector<ArenaRef> untried_arenas_;
   Address place_;
   BackingRanges place_memory_;

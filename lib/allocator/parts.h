@@ -17,7 +17,7 @@ namespace unfrag::internal {
 
 // The parts of an allocator that any thread may call: each is constant or has its own lock.
 struct Parts {
-  ChunkKind small_kind() const { return {granularity.minimum}; }
+  ChunkKind small_kind() const { return {.size = granularity.minimum, .small_blocks = true}; }
   ChunkKind large_kind() const { return {Bytes(options.chunk_bytes).RoundUp(granularity.minimum)}; }
 
   ChunkKind host_kind() const { return {granularity.host, Location::kHost}; }
@@ -38,8 +38,12 @@ struct Request : Shape {
   // Instead of a block: slots of a sleeping arena to back.
   using Slots = std::vector<Address>;
 
-  Request(Shape shape, PoolRules pool, ArenaRef arena, uint64_t bytes)
-      : Shape(shape), pool(std::move(pool)), arena(arena), bytes(bytes) {}
+  Request(Shape shape, PoolRules pool, ArenaRef arena, uint64_t bytes, bool prefer_growth = false)
+      : Shape(shape),
+        pool(std::move(pool)),
+        arena(arena),
+        bytes(bytes),
+        prefer_growth(prefer_growth) {}
 
   bool anywhere() const { return std::holds_alternative<Anywhere>(target); }
 
@@ -48,7 +52,7 @@ struct Request : Shape {
   bool no_overflow = false;
   uint64_t bytes = 0;  // As the host asked.
   std::variant<Anywhere, Address, Slots> target;
-  bool prefer_growth = false;  // Whatever the policy says.
+  bool prefer_growth;  // Whatever the policy says.
 };
 
 }  // namespace unfrag::internal

@@ -8,12 +8,10 @@
 namespace unfrag::internal {
 
 absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
-                                      std::optional<ChunkKind> spared) {
+                                      absl::FunctionRef<bool(ChunkKind)> among) {
   Bytes excess = chunks_.held(location).Beyond(keep);
   if (excess.empty()) return absl::OkStatus();
-  const auto wanted = [&](ChunkKind kind) {
-    return kind.location == location && !(spared && spared->Accepts(kind));
-  };
+  const auto wanted = [&](ChunkKind kind) { return kind.location == location && among(kind); };
   std::vector<Chunk*> chunks;
   for (const auto& [serial, chunk] : chunks_.table().spares()) {
     if (excess.empty() || !wanted(chunk->kind) || !chunk->pending.settled()) continue;

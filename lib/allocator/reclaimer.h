@@ -1,9 +1,9 @@
 #ifndef UNFRAG_LIB_ALLOCATOR_RECLAIMER_H_
 #define UNFRAG_LIB_ALLOCATOR_RECLAIMER_H_
 
-#include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "lib/allocator/parts.h"
 #include "lib/chunks/chunk_store.h"
@@ -16,10 +16,10 @@ class Reclaimer {
  public:
   Reclaimer(const Parts& parts, ChunkStore& chunks) : parts_(parts), chunks_(chunks) {}
 
-  // Releases free chunks until at most `keep` bytes are held. Those that could serve as `spared`
-  // stay.
-  absl::Status ReleaseChunks(Bytes keep, Location location = Location::kDevice,
-                             std::optional<ChunkKind> spared = {});
+  // Releases free chunks until at most `keep` bytes are held in that location.
+  absl::Status ReleaseChunks(
+      Bytes keep, Location location = Location::kDevice,
+      absl::FunctionRef<bool(ChunkKind)> among = [](ChunkKind) { return true; });
   // Releases as many of these spares as the driver allows.
   absl::Status ReleaseSpares(const std::vector<Chunk*>& chunks);
   // Unmaps idle aliases, the oldest first, until `keep` are left.

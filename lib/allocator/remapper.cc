@@ -23,12 +23,12 @@ Bytes ChunksNeeded(const Request& request) {
 
 }  // namespace
 
-absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
+absl::StatusOr<bool> Remapper::Map(action::Map map) {
   for (bool region_added = false;;) {
     const Bytes physical = chunks_.held(request_.arena.kind.location);
-    const Bytes most = std::min(limit, capacity()).Beyond(physical);
+    const Bytes most = std::min(map.limit, capacity()).Beyond(physical);
     UNFRAG_ASSIGN(const std::optional<Claimed> claimed,
-                  Prepare({std::min(most, remap_above.Beyond(physical)), most}, std::nullopt));
+                  Prepare({.growth = {std::min(most, map.remap_above.Beyond(physical)), most}}));
     if (!claimed) {
       const bool lacks_only_addresses = missing_ <= most && request_.anywhere();
       if (!lacks_only_addresses || std::exchange(region_added, true)) return false;
@@ -53,22 +53,27 @@ absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
 }
 
 absl::StatusOr<bool> Remapper::Revive(Address address) {
-  const std::optional<Claimed> claimed = Prepare({}, address).value_or(std::nullopt);
+  const std::optional<Claimed> claimed =
+      Prepare({.cached = address, .most_spans = SIZE_MAX}).value_or(std::nullopt);
   if (!claimed) return false;
   Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
   UNFRAG_TRY(Complete(*claimed, transaction, /*chosen=*/false));
   return true;
 }
 
-absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Growth growth,
-                                                                   std::optional<Address> cached) {
+absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Search search) {
   Heap& heap = parts_.heap;
   int conflicts = 0;
   const absl::Cleanup end_diversion = [&] {
     if (conflicts >= kMostConflicts) heap.Divert(-1);
   };
   while (true) {
-    UNFRAG_ASSIGN(std::optional<Plan> plan, MakePlan(growth, cached));
+    UNFRAG_ASSIGN(std::optional<Plan> plan, MakePlan(search));
+    if (!plan && search.cut_short) {
+      search.most_spans = SIZE_MAX;
+      search.cut_short = false;
+      continue;
+    }
     if (!plan) return std::nullopt;
     if (const std::optional<Span*> first =
             heap.Claim(request_.arena, plan->hint, plan->Claimed(request_.arena.chunk_size()),
@@ -80,13 +85,16 @@ absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Growth growth
   }
 }
 
-absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Growth growth,
-                                                       std::optional<Address> cached) {
+absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Search& search) {
+  const auto [growth, cached] = std::pair(search.growth, search.cached);
   const Address* fixed = std::get_if<Address>(&request_.target);
   const std::optional<Address> at = fixed != nullptr ? *fixed : cached;
-  const Donors donors = GatherDonors();
+  const Donors donors = GatherDonors(search);
   missing_ = ChunksNeeded(request_).Beyond(donors.total());
-  UNFRAG_ASSIGN(const std::vector<Vacancy> vacancies, CopyVacancies(at));
+  UNFRAG_ASSIGN(std::vector<Vacancy> vacancies,
+                at ? CopyUnder(Range::At(*at, request_.size)) : CopyAroundHoles(search));
+  std::erase_if(vacancies,
+                [&](const Vacancy& span) { return !span.pending.UsableBy(request_.stream); });
   const bool caching = parts_.heap.WithCache(request_.arena, std::mem_fn(&PlacementCache::active));
   const auto keep_mapped = [&](Address slot) {
     return caching && parts_.heap.WithCache(
@@ -107,39 +115,56 @@ absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Growth growth,
   return plan;
 }
 
-Donors Remapper::GatherDonors() const {
+Donors Remapper::GatherDonors(Search& search) const {
   const ChunkKind kind = request_.arena.kind;
+  // Twice what it needs, as the block may cover some of them.
+  const Survey survey = {.pending = kind.size,
+                         .settled = kind.size,
+                         .usable_by = taker(),
+                         .most = search.most_spans,
+                         .enough = ChunksNeeded(request_) * 2};
   std::vector<Vacancy> free;
+  Bytes chunks;
   for (const ListedArena& listed : parts_.heap.ListedArenas()) {
     if (!parts_.options.remap || !listed.lends || !kind.Accepts(listed.arena.kind)) continue;
-    const std::vector<Vacancy> more =
-        parts_.heap.Copy(listed.arena, {.pending = kind.size, .settled = kind.size});
-    free.insert(free.end(), more.begin(), more.end());
+    if (free.size() >= survey.most && chunks >= survey.enough) {
+      search.cut_short = true;
+      break;
+    }
+    for (const Vacancy& span : parts_.heap.Copy(listed.arena, survey, &search.cut_short)) {
+      chunks += span.whole_chunks().size();
+      free.push_back(span);
+    }
   }
   return {std::move(free), chunks_.table(), kind, taker()};
 }
 
-// Those that a block could cover, anywhere or at one address.
-absl::StatusOr<std::vector<Vacancy>> Remapper::CopyVacancies(std::optional<Address> at) const {
-  const Survey around_holes = {.holes = true, .neighbours = true};
-  const Survey all = {.pending = Bytes(), .settled = Bytes(), .holes = true};
-  std::vector<Vacancy> vacancies = parts_.heap.Copy(request_.arena, at ? all : around_holes);
-  const Range block = Range::At(at.value_or(Address()), request_.size);
-  const auto outside = [&](const Vacancy& span) { return span.range.Intersect(block).empty(); };
-  if (at) std::erase_if(vacancies, outside);
+std::vector<Vacancy> Remapper::CopyAroundHoles(Search& search) const {
+  Survey survey = {.holes = true,
+                   .neighbours = true,
+                   .usable_by = request_.stream,
+                   .most = search.most_spans,
+                   .least_hole = request_.size / 2};
+  // The stream's own frees and the settled memory beside them have not been merged.
+  if (parts_.heap.Measure(request_.arena).contended) survey.pending = Bytes();
+  std::vector<Vacancy> vacancies = parts_.heap.Copy(request_.arena, survey, &search.cut_short);
   SortByAddress(vacancies);
-  if (at) {
-    Bytes vacant;
-    for (const Vacancy& span : vacancies) vacant += span.range.Intersect(block).size();
-    const auto ends_early = [&](const Vacancy& span) {
-      return span.ends_region && span.range.end < block.end;
-    };
-    if (vacant < block.size() || absl::c_any_of(vacancies, ends_early))
-      return absl::InvalidArgumentError("the range is not free, or not all within the pool");
-  }
-  std::erase_if(vacancies,
-                [&](const Vacancy& span) { return !span.pending.UsableBy(request_.stream); });
   return vacancies;
+}
+
+absl::StatusOr<std::vector<Vacancy>> Remapper::CopyUnder(Range block) const {
+  std::vector<Vacancy> vacancies =
+      parts_.heap.Copy(request_.arena, {.pending = Bytes(), .settled = Bytes(), .holes = true});
+  std::erase_if(vacancies,
+                [&](const Vacancy& span) { return span.range.Intersect(block).empty(); });
+  SortByAddress(vacancies);
+  Bytes vacant;
+  for (const Vacancy& span : vacancies) {
+    if (!span.ends_region || span.range.end >= block.end)
+      vacant += span.range.Intersect(block).size();
+  }
+  if (vacant == block.size()) return vacancies;
+  return absl::InvalidArgumentError("the range is not free, or not all within the pool");
 }
 
 // `chosen` says that the planner chose the address.
@@ -185,12 +210,15 @@ absl::Status Remapper::AddRegion() {
   const ArenaRef arena = request_.arena;
   const Bytes least =
       request_.size + (request_.alignment > kBlockStep ? request_.alignment : Bytes());
-  const Bytes preferred = PreferredRegionSize({.kind = arena.kind,
-                                               .default_pool = arena.pool == PoolId::kDefault,
-                                               .small_blocks = arena.small_blocks,
-                                               .block = request_.size,
-                                               .reserved = parts_.heap.Measure(arena).reserved,
-                                               .device = parts_.device_bytes});
+  const Bytes preferred =
+      PreferredRegionSize({.kind = arena.kind,
+                           .default_pool = arena.pool == PoolId::kDefault,
+                           .pinned = request_.pool.pinned(),
+
+                           .block = request_.size,
+                           .reserved = parts_.heap.Measure(arena).reserved,
+                           .all_reserved = Bytes(parts_.counters.Read().address_bytes),
+                           .device = parts_.device_bytes});
   absl::StatusOr<Range> range = chunks_.Reserve(least, preferred, arena.chunk_size());
   if (!range.ok() && !progress_.capturing &&
       Reclaimer(parts_, chunks_).ReclaimAddresses(progress_.done).ok()) {

@@ -9,6 +9,7 @@
 #include "lib/allocator/parts.h"
 #include "lib/allocator/reclaimer.h"
 #include "lib/compaction/transaction.h"
+#include "lib/policy/tuning.h"
 
 namespace unfrag::internal {
 
@@ -21,7 +22,8 @@ class Remapper {
       : parts_(parts), chunks_(chunks), request_(request), progress_(progress) {}
 
   // As action::Map says, within the capacity. False if that is not enough.
-  absl::StatusOr<bool> Map(Bytes remap_above, Bytes limit);
+  absl::StatusOr<bool> Map(action::Map map);
+
   // Takes `address`, if mappings that exist are enough for that.
   absl::StatusOr<bool> Revive(Address address);
 
@@ -41,11 +43,21 @@ class Remapper {
     Span* first = nullptr;
   };
 
-  // With `cached`, a plan for that address that only revives.
-  absl::StatusOr<std::optional<Claimed>> Prepare(Growth growth, std::optional<Address> cached);
-  absl::StatusOr<std::optional<Plan>> MakePlan(Growth growth, std::optional<Address> cached);
-  Donors GatherDonors() const;
-  absl::StatusOr<std::vector<Vacancy>> CopyVacancies(std::optional<Address> at) const;
+  struct Search {
+    Growth growth;
+
+    std::optional<Address> cached;  // A plan for that address, which only revives.
+
+    size_t most_spans = kSpansPerPlan;
+    bool cut_short = false;  // Set if there were more.
+  };
+
+  absl::StatusOr<std::optional<Claimed>> Prepare(Search search);
+  absl::StatusOr<std::optional<Plan>> MakePlan(Search& search);
+  Donors GatherDonors(Search& search) const;
+  std::vector<Vacancy> CopyAroundHoles(Search& search) const;
+  absl::StatusOr<std::vector<Vacancy>> CopyUnder(Range block) const;
+
   absl::Status Complete(const Claimed& claimed, Transaction& transaction, bool chosen);
   void NoteFills(const Plan& plan) const;
   absl::Status AddRegion();

@@ -27,7 +27,7 @@ absl::StatusOr<Taken> Backing::Serve(const Request& request) {
       return miss.block();
     }
   }
-  if (const Taken taken = heap.TakeBestFit(request.arena, request, kQuickSearch)) return taken;
+  if (const Taken taken = heap.TakeQuickly(request.arena, request)) return taken;
   bool waited = false;
   UNFRAG_ASSIGN(const Taken taken, ServeMiss(request, &waited));
   heap.WithCache(taken.arena, [&](PlacementCache& cache) { cache.NoteMiss(waited); });
@@ -39,6 +39,9 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request, bool* waited) {
   const Situation::Overflow overflow = OverflowFor(request);
   Miss miss(parts_, *this, chunks_, request,
             {.under_pressure = policy_.under_pressure(),
+             .poll_first =
+                 policy_.TakeTurnToPoll(parts_.streams.count(), request.size, chunks_.physical()) ||
+                 !request.anywhere(),
              .may_overflow = overflow == Situation::Overflow::kAllowed});
   UNFRAG_ASSIGN(const bool served, miss.Run(MissPolicy()));
   const Remapper& remapper = miss.remapper();
@@ -90,19 +93,19 @@ absl::Status Backing::Reserve(Bytes bytes) {
   UNFRAG_ASSIGN(const Bytes capacity, MeasureCapacity());
   if (bytes > std::max(capacity.RoundDown(parts_.small_kind().size), chunks_.physical()))
     return OutOfMemory((bytes - chunks_.physical()).count());
+  parts_.heap.MakeCurrent(parts_.heap.ArenaOfKind(PoolId::kDefault, ChooseChunks(capacity, bytes)));
   std::vector<Taken> taken;
   const absl::Cleanup free_all = [&] {
     for (const Taken block : taken) parts_.heap.Return(block);
   };
   for (const Bytes block_size : {kMaxBytes, kBlockStep}) {
-    const ArenaRef arena = parts_.heap.ArenaFor(PoolId::kDefault, block_size);
     while (true) {
+      const ArenaRef arena = parts_.heap.ArenaFor(PoolId::kDefault, block_size);
       const Bytes held = chunks_.physical();
       const Bytes size = std::min(bytes.Beyond(held).RoundUp(arena.chunk_size()),
                                   capacity.Beyond(held).RoundDown(arena.chunk_size()));
       if (size.empty()) break;
-      Request request({size}, PoolRules(), arena, size.count());
-      request.prefer_growth = true;
+      const Request request({size}, PoolRules(), arena, size.count(), /*prefer_growth=*/true);
       UNFRAG_ASSIGN(const Taken block, ServeMiss(request));
       taken.push_back(block);
     }

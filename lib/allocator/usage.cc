@@ -12,7 +12,7 @@ namespace {
 void AddFreeChunks(ChunkKind kind, Bytes all, Bytes idle, FreeChunks& free) {
   free.idle += idle;
   free.pending += all - idle;
-  if (!kind.dedicated) free.by_chunk_size[kind.size] += all;
+  if (!kind.dedicated) free.by_kind[kind] += all;
 }
 
 // A request may be served from any arena. Free chunks of that arena's kind can be moved, and the
@@ -25,7 +25,7 @@ Bytes LargestRequest(const Parts& parts, FreeChunks free, Bytes physical, Bytes 
   Bytes largest = free.longest_run;
   for (const ArenaRef arena : parts.heap.ArenasOf(PoolId::kDefault)) {
     if (arena.kind.on_host()) continue;
-    const Bytes movable = remap ? free.by_chunk_size[arena.chunk_size()] : Bytes();
+    const Bytes movable = remap ? free.by_kind[arena.kind] : Bytes();
     const Bytes kept = remap ? physical.Beyond(free.all() - movable) : physical;
     largest = std::max(largest, movable + capacity.Beyond(kept).RoundDown(arena.chunk_size()));
   }
@@ -77,7 +77,7 @@ FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location locatio
     std::vector<Vacancy> spans =
         heap.Copy(arena, {.pending = Bytes(), .settled = arena.chunk_size(), .neighbours = true});
     SortByAddress(spans);
-    Bytes longest = heap.Measure(arena).about_longest_settled;
+    Bytes longest = heap.AboutLongestSettled(arena);
     for (auto span = spans.begin(); span != spans.end();) {
       Range run = {span->range.begin, span->range.begin};
       Bytes idle;
@@ -148,7 +148,7 @@ std::vector<Snapshot::Pool> DescribePools(const Parts& parts, const ChunkTable& 
           Snapshot::Region{.address = region.slots.begin.value(),
                            .bytes = region.slots.size().count(),
                            .chunk_bytes = region.arena.chunk_size().count(),
-                           .small_blocks = region.arena.small_blocks,
+                           .small_blocks = region.arena.kind.small_blocks,
                            .mappings = MappingsIn(table, region.slots),
                            .overflow = region.arena.kind.on_host()});
       for (SpanRecord& span : region.spans)

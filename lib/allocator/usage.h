@@ -16,8 +16,8 @@ struct FreeChunks {
 
   Bytes pending;
   Bytes idle;
-  absl::btree_map<Bytes, Bytes> by_chunk_size;  // Those that can move.
-  Bytes longest_run;                            // Of free bytes, in the default pool.
+  absl::btree_map<ChunkKind, Bytes> by_kind;  // Those that can move.
+  Bytes longest_run;                          // Of free bytes, in the default pool.
 };
 // What `viewer` may use at once counts as idle.
 FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location location,

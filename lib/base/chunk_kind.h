@@ -12,15 +12,18 @@ enum class Handle : uint64_t {};
 
 enum class Location : uint8_t { kDevice, kHost };
 
-// Chunks of one size and location are interchangeable, unless they are dedicated to one block.
+// Chunks of one kind are interchangeable, unless they are dedicated to one block.
 struct ChunkKind {
   bool Accepts(ChunkKind other) const { return !dedicated && *this == other; }
   bool on_host() const { return location == Location::kHost; }
-  friend bool operator==(ChunkKind, ChunkKind) = default;
+  // NOLINTNEXTLINE(modernize-use-nullptr): a false alarm.
+  friend auto operator<=>(ChunkKind, ChunkKind) = default;
 
   Bytes size;
   Location location = Location::kDevice;
   bool dedicated = false;
+  // Small and large blocks do not share chunks, or each would keep undoing the layout of the other.
+  bool small_blocks = false;
 };
 
 }  // namespace unfrag::internal

@@ -23,6 +23,15 @@ absl::StatusOr<uint64_t> ParseLimit(const std::string& text) {
   return word == "none" || word == "unlimited" ? kUnlimited : ParseSize(text);
 }
 
+absl::StatusOr<uint64_t> ParseChunk(const std::string& text) {
+  return absl::AsciiStrToLower(text) == "auto" ? kAutomaticChunkBytes : ParseSize(text);
+}
+
+absl::StatusOr<double> ParseWaitSlack(const std::string& text) {
+  const absl::StatusOr<uint64_t> limit = ParseLimit(text);
+  return limit.ok() && *limit == kUnlimited ? Options().wait_slack : ParseFraction(text);
+}
+
 absl::StatusOr<bool> ParseSwitch(const std::string& text) {
   const std::string word = absl::AsciiStrToLower(text);
   bool value = word == "on";
@@ -60,7 +69,7 @@ struct Setting {
 
 constexpr std::array kSettings = {
     Setting{"budget", SetOption<&Options::budget_bytes, ParseLimit>},
-    Setting{"chunk", SetOption<&Options::chunk_bytes, ParseSize>},
+    Setting{"chunk", SetOption<&Options::chunk_bytes, ParseChunk>},
     Setting{"device", SetOption<&Options::device, ParseCount<int>>},
     Setting{"driver", SetOption<&Options::driver_path, ParsePath>},
     Setting{"headroom", SetOption<&Options::headroom_bytes, ParseSize>},
@@ -73,7 +82,7 @@ constexpr std::array kSettings = {
     Setting{"slack", SetOption<&Options::slack, ParseFraction>},
     Setting{"stream_waits", SetOption<&Options::stream_waits, ParseSwitch>},
     Setting{"trace", SetOption<&Options::trace_path, ParsePath>},
-    Setting{"wait_slack", SetOption<&Options::wait_slack, ParseFraction>},
+    Setting{"wait_slack", SetOption<&Options::wait_slack, ParseWaitSlack>},
 };
 
 absl::Status ApplySetting(absl::string_view item, Options& options) {

@@ -84,6 +84,8 @@ class Progress {
     if (may_use_undeclared) passed_by_all_ = std::min(passed_by_all_, tick);
   }
 
+  // Covers no work after this.
+  constexpr Tick passed_by_all() const { return passed_by_all_; }
   constexpr bool CoversDeclared(const Pending& work) const {
     return work.streams.AllSlots([&](int slot) { return passed_[slot] >= work.tick; });
   }

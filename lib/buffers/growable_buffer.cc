@@ -54,8 +54,10 @@ absl::StatusOr<std::unique_ptr<GrowableBuffer>> GrowableBuffer::Create(Allocator
   }
   internal::Heap& heap = core.heap();
   const auto backing = core.backing();
-  const PoolId pool =
-      heap.AddPool(tag, internal::PoolRules::Purpose::kGrowableBuffer, core.parts().large_kind());
+  UNFRAG_ASSIGN(const Bytes capacity, backing->MeasureCapacity());
+  // As the default pool's, so that chunks can pass between the two.
+  const internal::ChunkKind kind = backing->ChooseChunks(capacity);
+  const PoolId pool = heap.AddPool(tag, internal::PoolRules::Purpose::kGrowableBuffer, kind);
   const absl::StatusOr<internal::Range> slots =
       backing->ReserveAddresses(heap.ArenaFor(pool, size), size);
   if (!slots.ok()) {

@@ -157,7 +157,7 @@ void ChunkStore::Clear() {
 
 void ChunkStore::Count(ChunkKind kind, int change) {
   const uint64_t size = kind.size.count();
-  const bool small = !kind.dedicated && kind.size == granularity_.minimum;
+
   counters_.Update([&](Stats& stats) {
     ++(change > 0 ? stats.driver.create : stats.driver.release);
     if (kind.on_host()) {
@@ -166,7 +166,7 @@ void ChunkStore::Count(ChunkKind kind, int change) {
       return;
     }
     stats.physical_bytes += change * size;
-    if (small) stats.small_chunk_bytes += change * size;
+    if (kind.small_blocks) stats.small_chunk_bytes += change * size;
     stats.peak_physical_bytes = std::max(stats.peak_physical_bytes, stats.physical_bytes);
     (change > 0 ? stats.grown_bytes : stats.released_bytes) += size;
   });

@@ -159,7 +159,14 @@ std::vector<Relocation> PlanOriginalMappings(const std::vector<Vacancy>& holes,
          entry != aliases.end() && entry->first < hole.range.end; ++entry) {
       const Chunk& chunk = *entry->second.chunk;
       if (chunk.origin != entry->first || !chunk.home) continue;
-      if (const Vacancy* source = free_chunks.SpanAt(*chunk.home)) {
+      const Vacancy* source = free_chunks.SpanAt(*chunk.home);
+      if (source == nullptr) continue;
+      Relocation* last = moves.empty() ? nullptr : &moves.back();
+      if (last != nullptr && last->hole == hole.span && last->to.end == entry->first &&
+          last->from.span == source->span && last->from.range.end == *chunk.home) {
+        last->to.end += slot;
+        last->from.range.end += slot;
+      } else if (moves.size() < kMostRelocations) {
         moves.push_back({.from = {source->arena, source->span, Range::At(*chunk.home, slot)},
                          .hole = hole.span,
                          .to = Range::At(entry->first, slot)});

@@ -9,7 +9,7 @@ namespace unfrag::internal {
 namespace {
 
 constexpr int kOldestDriver = 12000;
-constexpr int kCaptureInfoV3Driver = 12030;
+constexpr int kEdgeDataDriver = 12030;
 
 template <typename Function>
 absl::Status Bind(void* library, const std::string& path, const char* name, Function& function) {
@@ -62,10 +62,12 @@ absl::StatusOr<Api> Api::Load(const std::string& path) {
   Api api;
 #define UNFRAG_BIND(name) UNFRAG_TRY(Bind(library, path, #name, api.name));
   UNFRAG_DRIVER_FUNCTIONS(UNFRAG_BIND)
-  if (version >= kCaptureInfoV3Driver) {
+  if (version >= kEdgeDataDriver) {
     UNFRAG_BIND(cuStreamGetCaptureInfo_v3)
+    UNFRAG_TRY(Bind(library, path, "cuGraphNodeGetDependencies_v2", api.node_dependencies_v2));
   } else {
     UNFRAG_BIND(cuStreamGetCaptureInfo_v2)
+    UNFRAG_TRY(Bind(library, path, "cuGraphNodeGetDependencies", api.node_dependencies_v1));
   }
 #undef UNFRAG_BIND
   Bind(library, path, "unfrag_sim_counter", api.unfrag_sim_counter).IgnoreError();

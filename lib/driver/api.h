@@ -42,12 +42,15 @@ struct Api {
   // Only in the simulator, whose host is not this machine.
   int64_t (*unfrag_sim_counter)(const char*) = nullptr;
 
-  // Exactly one of these is set. No one header declares both.
+  // Exactly one of each pair is set. No one header declares both.
   CUresult (*cuStreamGetCaptureInfo_v2)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                         const CUgraphNode**, size_t*) = nullptr;
   CUresult (*cuStreamGetCaptureInfo_v3)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
                                         const CUgraphNode**, const CUgraphEdgeData_st**,
                                         size_t*) = nullptr;
+  CUresult (*node_dependencies_v1)(CUgraphNode, CUgraphNode*, size_t*) = nullptr;
+  CUresult (*node_dependencies_v2)(CUgraphNode, CUgraphNode*, CUgraphEdgeData_st*,
+                                   size_t*) = nullptr;
 };
 
 }  // namespace unfrag::internal

@@ -19,7 +19,7 @@
 namespace unfrag::internal {
 namespace {
 
-// By number, since the CUDA 12.0 headers lack the names for fabric and host chunks.
+// By number, since the CUDA 12.0 headers lack these names.
 constexpr int kVmmAttribute = 102;
 constexpr int kFileDescriptorAttribute = 103;
 constexpr int kRdmaAttribute = 110;
@@ -27,6 +27,7 @@ constexpr int kFabricAttribute = 128;
 constexpr int kFabricHandleType = 0x8;
 constexpr int kHostNodeAttribute = 134;
 constexpr int kHostNumaLocation = 3;
+constexpr auto kLossyQuery = static_cast<CUresult>(402);
 
 CUmemLocation LocationOf(int ordinal) {
   CUmemLocation location = {};
@@ -298,6 +299,41 @@ absl::StatusOr<CaptureInfo> Driver::GetCapture(StreamRef stream) const {
   if (status == CU_STREAM_CAPTURE_STATUS_NONE) return CaptureInfo{};
   if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CaptureInfo{CaptureState::kInvalidated};
   return CaptureInfo{CaptureState::kActive, id, graph};
+}
+
+absl::StatusOr<std::optional<Driver::Nodes>> Driver::CaptureDependencies(StreamRef stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUgraphNode* nodes = nullptr;
+  size_t count = 0;
+  const auto call = [&] {
+    return api_.cuStreamGetCaptureInfo_v3 != nullptr
+               ? api_.cuStreamGetCaptureInfo_v3(stream.handle, &status, nullptr, nullptr, &nodes,
+                                                nullptr, &count)
+               : api_.cuStreamGetCaptureInfo_v2(stream.handle, &status, nullptr, nullptr, &nodes,
+                                                &count);
+  };
+  UNFRAG_ASSIGN(const bool plain,
+                Ask("cuStreamGetCaptureInfo", Gate::kNone, stream.context, kLossyQuery, call));
+  if (!plain || status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return std::nullopt;
+  return Nodes(nodes, nodes + count);
+}
+
+absl::StatusOr<std::optional<Driver::Nodes>> Driver::Dependencies(CUgraphNode node) const {
+  size_t count = 0;
+  const auto list = [&](CUgraphNode* nodes) {
+    return Ask("cuGraphNodeGetDependencies", Gate::kNone, context_, kLossyQuery, [&] {
+      return api_.node_dependencies_v2 != nullptr
+                 ? api_.node_dependencies_v2(node, nodes, nullptr, &count)
+                 : api_.node_dependencies_v1(node, nodes, &count);
+    });
+  };
+  UNFRAG_ASSIGN(bool plain, list(nullptr));
+  Nodes nodes(count);
+  if (plain && count > 0) {
+    UNFRAG_ASSIGN(plain, list(nodes.data()));
+  }
+  if (!plain) return std::nullopt;
+  return nodes;
 }
 
 absl::StatusOr<StreamRef> Driver::Locate(CUstream stream) const {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -45,6 +46,7 @@ struct CaptureInfo {
 // that matters, in relaxed capture mode (rules 43, 50), and restores both. Thread-safe.
 class Driver {
  public:
+  using Nodes = std::vector<CUgraphNode>;
   struct MemoryInfo {
     Bytes free;
     Bytes total;
@@ -93,6 +95,10 @@ class Driver {
     return {stream == nullptr ? CU_STREAM_LEGACY : stream, context_};
   }
   absl::StatusOr<CaptureInfo> GetCapture(StreamRef stream) const;
+  // The nodes that a capturing stream's next one will follow, and those that a node follows. Both
+  // give nothing if an edge may let its node start early (rule 57).
+  absl::StatusOr<std::optional<Nodes>> CaptureDependencies(StreamRef stream) const;
+  absl::StatusOr<std::optional<Nodes>> Dependencies(CUgraphNode node) const;
   // These four must not be called on a capturing stream (rules 53, 56).
   absl::StatusOr<StreamRef> Locate(CUstream stream) const;
   absl::StatusOr<uint64_t> UniqueId(StreamRef stream) const;

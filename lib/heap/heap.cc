@@ -55,9 +55,16 @@ void Heap::SetAttachedId(Stream stream, StreamId id) {
   }
 }
 
-Taken Heap::TakeBestFit(ArenaRef arena, Shape shape, int patience) {
+Taken Heap::TakeQuickly(ArenaRef ref, Shape shape) {
   const Section section(*this);
-  return {arena, Of(arena).TakeBestFit(shape.size, shape.alignment, shape.stream, patience)};
+  PoolArena& arena = Of(ref);
+  if (arena.contended() && ShouldPollFirst(arena, shape)) return {};
+  return {ref, arena.TakeBestFit(shape.size, shape.alignment, shape.stream, kQuickSearch)};
+}
+
+Taken Heap::TakeBestFit(ArenaRef arena, Shape shape) {
+  const Section section(*this);
+  return {arena, Of(arena).TakeBestFit(shape.size, shape.alignment, shape.stream, kFullSearch)};
 }
 
 void* Heap::Admit(Taken taken, NewBlock block) {
@@ -287,7 +294,7 @@ Span* Heap::HitCachedPlace(PoolArena& arena, Shape shape) {
   arena.KeepSettledApart();
   const auto [address, missed] = places.front();
   if (missed || !address.AlignedTo(shape.alignment)) return nullptr;
-  return arena.TakeAt(Range::At(address, shape.size), shape.stream);
+  return arena.TakeAt(Range::At(address, shape.size), shape.stream, kFullSearch);
 }
 
 void Heap::Queue(Event::Kind kind, const Span& block, StreamId stream) {

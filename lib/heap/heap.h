@@ -79,7 +79,9 @@ class Heap {
 
   // --- Blocks (heap.cc) ---
 
-  Taken TakeBestFit(ArenaRef arena, Shape shape, int patience);
+  // The first is as quick as a hit, and the second looks further.
+  Taken TakeQuickly(ArenaRef arena, Shape shape);
+  Taken TakeBestFit(ArenaRef arena, Shape shape);
   void* Admit(Taken taken, NewBlock block);
   // Frees what was taken and never used.
   void Return(Taken taken);
@@ -133,11 +135,18 @@ class Heap {
   ArenaRef ArenaFor(PoolId id, Bytes size) const;
   // For large blocks. Adds it if need be.
   ArenaRef ArenaOfKind(PoolId id, ChunkKind kind);
+  // Sends its pool's large blocks there from now on.
+  void MakeCurrent(ArenaRef arena);
   // So that a miss need not look at every pool.
   std::vector<ListedArena> ListedArenas();
 
   bool AnyPoolIsDead();
-  ArenaFigures Measure(ArenaRef arena) const;
+  ArenaFigures Measure(ArenaRef arena, StreamId stream = StreamId::kNone) const;
+  Bytes AboutLongestSettled(ArenaRef arena) const;
+  // With a figure, streams compete in the arena: once that much has been freed since the last poll,
+  // a request that the stream's own frees cannot serve is a miss.
+  void SetContended(ArenaRef arena, std::optional<Bytes> bytes_per_poll);
+  void NotePoll();
 
   CachedPlaces PlacesFor(ArenaRef arena, Bytes size) const;
   // Runs `use`, which must be quick, on an arena's cache.
@@ -150,9 +159,10 @@ class Heap {
   // --- Free spans and holes (vacancies.cc) ---
 
   // Pending spans come before settled ones, and each lane's shortest first.
-  std::vector<Vacancy> Copy(ArenaRef arena, const Survey& survey) const;
+  std::vector<Vacancy> Copy(ArenaRef arena, const Survey& survey, bool* cut_short = nullptr) const;
   // Lets `revise` change the work of each pending span, and merges what it can.
-  void RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise);
+  void RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
+                     bool blocked_only = false);
   void MergeSettled(ArenaRef arena);
   void MergeSettledInto(ArenaRef arena, absl::FunctionRef<bool(Range)> wanted);
 
@@ -228,7 +238,15 @@ class Heap {
   Span* Hit(PoolArena& arena, Shape shape) UNFRAG_LOCKED {
     if (arena.cache.active()) [[unlikely]]
       return HitCachedPlace(arena, shape);
+    if (arena.contended() && ShouldPollFirst(arena, shape)) [[unlikely]]
+      return nullptr;
     return arena.TakeBestFit(shape.size, shape.alignment, shape.stream, kQuickSearch);
+  }
+
+  // Last step's frees settle only if they are fenced before this step's work is queued.
+  bool ShouldPollFirst(PoolArena& arena, Shape shape) const UNFRAG_LOCKED {
+    return timer_.all_freed() - freed_at_poll_ >= arena.bytes_per_poll &&
+           arena.lanes().OfStream(shape.stream).Find(shape.size, kQuickSearch) == nullptr;
   }
 
   void Enter(Span* span, PoolArena& arena, const NewBlock& block) UNFRAG_LOCKED {
@@ -282,7 +300,11 @@ class Heap {
   SpanRecord RecordOf(const Span* span) const UNFRAG_LOCKED;
   absl::StatusOr<const Pool*> GeneralPool(PoolId id) const UNFRAG_LOCKED;
   void EvictChecked(std::vector<Extent>& extents) UNFRAG_LOCKED;
-  void CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
+  void Refile(ArenaRef arena, bool blocked_only, bool merge_settled,
+              absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise)
+      ABSL_LOCKS_EXCLUDED(lock_);
+  // Says whether it got to the end.
+  bool CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
                 std::vector<Vacancy>& copies) const UNFRAG_LOCKED;
   void CopySpans(RegionRecord& region) const UNFRAG_LOCKED;
   // Lets go of the lock for `meanwhile`, and for whoever waits for it.
@@ -309,6 +331,7 @@ class Heap {
   Pool* default_pool_ ABSL_GUARDED_BY(lock_) = nullptr;
   BlockTable blocks_ ABSL_GUARDED_BY(lock_);
   MaintenanceTimer timer_ ABSL_GUARDED_BY(lock_);
+  Bytes freed_at_poll_ ABSL_GUARDED_BY(lock_);
   uint64_t peak_since_trim_ ABSL_GUARDED_BY(lock_) = 0;
   Stats counters_ ABSL_GUARDED_BY(lock_);
   absl::flat_hash_map<Stream, StreamId> attached_ ABSL_GUARDED_BY(lock_);

@@ -46,19 +46,19 @@ struct PoolRules {
 
 // An arena, with what the heap keeps about it.
 struct PoolArena : Arena {
-  PoolArena(PoolId pool, ChunkKind kind, bool small_blocks, size_t index, uint64_t& cache_drops)
-      : Arena(pool, kind, small_blocks), cache(kind.size, cache_drops), index(index) {}
+  PoolArena(PoolId pool, ChunkKind kind, size_t index, uint64_t& cache_drops)
+      : Arena(pool, kind), cache(kind, cache_drops), index(index) {}
 
   PlacementCache cache;
-  const size_t index;   // In its pool.
-  bool listed = false;  // Among the arenas that a miss looks at.
+  Bytes bytes_per_poll;  // While contended.
+  const size_t index;    // In its pool.
+  bool listed = false;   // Among the arenas that a miss looks at.
 };
 
 // A set of blocks with its own addresses and rules.
 struct Pool : PoolRules {
-  PoolArena& AddArena(ChunkKind kind, bool small_blocks, uint64_t& cache_drops) {
-    return *arenas.emplace_back(
-        std::make_unique<PoolArena>(id, kind, small_blocks, arenas.size(), cache_drops));
+  PoolArena& AddArena(ChunkKind kind, uint64_t& cache_drops) {
+    return *arenas.emplace_back(std::make_unique<PoolArena>(id, kind, arenas.size(), cache_drops));
   }
   PoolArena& ArenaFor(Bytes size) const { return *(size <= kLargestSmallBlock ? small : large); }
   bool dead() const {

@@ -16,8 +16,8 @@ PoolId Heap::AddPool(std::string name, PoolRules::Purpose purpose, ChunkKind lar
   pool.id = id;
   pool.purpose = purpose;
   pool.name = std::move(name);
-  pool.large = &pool.AddArena(large_kind, /*small_blocks=*/false, counters_.placement_cache_drops);
-  pool.small = &pool.AddArena(small_kind_, /*small_blocks=*/true, counters_.placement_cache_drops);
+  pool.large = &pool.AddArena(large_kind, counters_.placement_cache_drops);
+  pool.small = &pool.AddArena(small_kind_, counters_.placement_cache_drops);
   return id;
 }
 
@@ -90,9 +90,9 @@ ArenaRef Heap::ArenaOfKind(PoolId id, ChunkKind kind) {
   const Section section(*this);
   Pool& pool = pools_.at(id);
   for (const auto& arena : pool.arenas) {
-    if (arena->ref().kind == kind && !arena->ref().small_blocks) return arena->ref();
+    if (arena->ref().kind == kind) return arena->ref();
   }
-  return pool.AddArena(kind, /*small_blocks=*/false, counters_.placement_cache_drops).ref();
+  return pool.AddArena(kind, counters_.placement_cache_drops).ref();
 }
 
 std::vector<ListedArena> Heap::ListedArenas() {
@@ -128,11 +128,39 @@ bool Heap::AnyPoolIsDead() {
   return std::any_of(arenas.begin(), arenas.end(), std::mem_fn(&ListedArena::dead));
 }
 
-ArenaFigures Heap::Measure(ArenaRef ref) const {
+ArenaFigures Heap::Measure(ArenaRef ref, StreamId stream) const {
   const Section section(*this);
   const Arena& arena = Of(ref);
-  return {arena.live_bytes(), arena.backed_bytes(), arena.reserved_bytes(),
-          arena.lanes().settled().AboutLongest()};
+  const Lanes& lanes = arena.lanes();
+  return {.live = arena.live_bytes(),
+          .backed = arena.backed_bytes(),
+          .reserved = arena.reserved_bytes(),
+          .settled = lanes.settled().bytes(),
+          .blocked = lanes.BytesOf(Lanes::kNobody),
+          .own = lanes.BytesOf(stream),
+          .oldest_tick = arena.oldest_tick(),
+          .contended = arena.contended()};
+}
+
+Bytes Heap::AboutLongestSettled(ArenaRef arena) const {
+  const Section section(*this);
+  return Of(arena).lanes().settled().AboutLongest();
+}
+
+void Heap::SetContended(ArenaRef arena, std::optional<Bytes> bytes_per_poll) {
+  const Section section(*this);
+  Of(arena).SetContended(bytes_per_poll.has_value());
+  Of(arena).bytes_per_poll = bytes_per_poll.value_or(Bytes());
+}
+
+void Heap::NotePoll() {
+  const Section section(*this);
+  freed_at_poll_ = timer_.all_freed();
+}
+
+void Heap::MakeCurrent(ArenaRef arena) {
+  const Section section(*this);
+  pools_.at(arena.pool).large = &Of(arena);
 }
 
 CachedPlaces Heap::PlacesFor(ArenaRef ref, Bytes size) const {

@@ -73,7 +73,11 @@ struct ArenaFigures {
   Bytes live;
   Bytes backed;
   Bytes reserved;
-  Bytes about_longest_settled;
+  Bytes settled;
+  Bytes blocked;  // Free, and usable by no stream yet.
+  Bytes own;      // Pending, and usable by the stream that was named.
+  Tick oldest_tick = kEndOfTime;
+  bool contended = false;
 };
 
 // Which of an arena's vacancies to copy.
@@ -82,6 +86,13 @@ struct Survey {
   std::optional<Bytes> settled;
   bool holes = false;
   bool neighbours = false;  // Also the free spans beside each.
+  // Of the pending spans, only those that one stream may use, or that none may yet.
+  std::optional<StreamId> usable_by;
+  bool blocked_only = false;
+  // Stops once it has `most` spans from a lane, with `enough` in whole chunks.
+  size_t most = SIZE_MAX;
+  Bytes enough;
+  Bytes least_hole;  // If there are more holes than `most`; each region's last is always copied.
 };
 
 // A copy of any span, for reports.

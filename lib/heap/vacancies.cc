@@ -24,32 +24,55 @@ bool StillVacant(const Span* span, Range range, StreamId user) {
   return true;
 }
 
+void CopySpan(const Arena& arena, Span* span, const Survey& survey, std::vector<Vacancy>& copies) {
+  copies.push_back(arena.Copy(span));
+  if (!survey.neighbours) return;
+  for (Span* beside : {span->before, span->after}) {
+    if (beside->Is(State::kFree)) copies.push_back(arena.Copy(beside));
+  }
+}
+
 }  // namespace
 
-std::vector<Vacancy> Heap::Copy(ArenaRef ref, const Survey& survey) const {
+std::vector<Vacancy> Heap::Copy(ArenaRef ref, const Survey& survey, bool* cut_short) const {
   std::vector<Vacancy> copies;
+  bool whole = true;
   const Section section(*this);
   PoolArena& arena = Of(ref);
-  if (survey.holes) CopyLane(arena, arena.holes(), Bytes(), survey, copies);
-  if (survey.pending) {
-    for (const SizeBins* lane : arena.lanes().PendingLanes())
-      CopyLane(arena, *lane, *survey.pending, survey, copies);
+  if (survey.holes && !CopyLane(arena, arena.holes(), Bytes(), survey, copies)) {
+    whole = false;
+    copies.clear();
+    CopyLane(arena, arena.holes(), survey.least_hole, survey, copies);
+    for (const Arena::Region& region : arena.regions()) {
+      Span* last = region.last_edge.before;
+      if (last->Is(State::kHole)) CopySpan(arena, last, survey, copies);
+    }
   }
-  if (survey.settled) CopyLane(arena, arena.lanes().settled(), *survey.settled, survey, copies);
+  if (survey.pending) {
+    const Lanes& lanes = arena.lanes();
+    const std::optional<StreamId> only = survey.blocked_only ? Lanes::kNobody : survey.usable_by;
+    for (const SizeBins* lane : only ? std::vector{lanes.Find(*only)} : lanes.PendingLanes()) {
+      if (lane != nullptr) whole &= CopyLane(arena, *lane, *survey.pending, survey, copies);
+    }
+  }
+  if (survey.settled)
+    whole &= CopyLane(arena, arena.lanes().settled(), *survey.settled, survey, copies);
+  if (cut_short != nullptr) *cut_short |= !whole;
   return copies;
 }
 
-void Heap::CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
+bool Heap::CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
                     std::vector<Vacancy>& copies) const {
   constexpr size_t kMostPerSpan = 3;
   // Hits may file spans again while the lock is let go, so the walk might never end by itself.
   size_t steps_left = 2 * arena.span_capacity();
   size_t pause_at = (copies.size() / kSpansPerSection + 1) * kSpansPerSection;
+  size_t spans = 0;
+  Bytes chunks;
   for (Span* span = lane.First(least); span != nullptr && steps_left-- > 0;) {
-    copies.push_back(arena.Copy(span));
-    for (Span* beside : {span->before, span->after}) {
-      if (survey.neighbours && beside->Is(State::kFree)) copies.push_back(arena.Copy(beside));
-    }
+    if (spans++ >= survey.most && chunks >= survey.enough) return false;
+    if (chunks < survey.enough) chunks += span->range().Inner(arena.chunk_size()).size();
+    CopySpan(arena, span, survey, copies);
     span = lane.Next(span);
     if (span == nullptr || copies.size() < pause_at) continue;
     const unsigned bin = span->bin;
@@ -58,21 +81,54 @@ void Heap::CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const S
     const bool filed = span->Is(State::kFree) || span->Is(State::kHole);
     if (!filed || span->bin != bin || &arena.BinsOf(span) != &lane) span = lane.FirstFromBin(bin);
   }
+  return true;
 }
 
-void Heap::RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise) {
-  const Section section(*this);
-  Of(arena).RevisePending([&](const Span& span) { return revise(span.range(), span.pending); });
+void Heap::RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
+                         bool blocked_only) {
+  Refile(arena, blocked_only, /*merge_settled=*/false, [&](Range range, const Pending& work) {
+    const Pending now = revise(range, work);
+    return now == work ? std::nullopt : std::optional(now);
+  });
 }
 
 void Heap::MergeSettled(ArenaRef arena) {
-  const Section section(*this);
-  Of(arena).MergeSettled();
+  {
+    const Section section(*this);
+    if (!Of(arena).StopKeepingSettledApart()) return;
+  }
+  MergeSettledInto(arena, [](Range) { return true; });
 }
 
 void Heap::MergeSettledInto(ArenaRef arena, absl::FunctionRef<bool(Range)> wanted) {
-  const Section section(*this);
-  Of(arena).MergeSettledInto([&](const Span& span) { return wanted(span.range()); });
+  const auto same = [&](Range range, const Pending& work) {
+    return wanted(range) ? std::optional(work) : std::nullopt;
+  };
+  // Twice, as they may then border on pending spans of their own stream.
+  for (int pass = 0; pass < 2; ++pass)
+    Refile(arena, /*blocked_only=*/false, /*merge_settled=*/true, same);
+}
+
+void Heap::Refile(ArenaRef arena, bool blocked_only, bool merge_settled,
+                  absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
+  // A batch may merge with spans that a later one then misses, so a long pass is repeated.
+  for (bool again = true; again;) {
+    if (!blocked_only) {
+      const Section section(*this);
+      Of(arena).ForgetOldestTick();
+    }
+    const std::vector<Vacancy> spans =
+        Copy(arena, {.pending = Bytes(), .blocked_only = blocked_only});
+    bool revised = false;
+    const Section section(*this);
+    for (size_t first = 0; first < spans.size(); first += kSpansPerSection) {
+      if (first > 0) Pause();
+      revised |= Of(arena).Refile(absl::MakeSpan(spans).subspan(first, kSpansPerSection), revise,
+                                  merge_settled);
+    }
+    if (revised) Of(arena).lanes().DropEmpty();
+    again = revised && !merge_settled && spans.size() > kSpansPerSection;
+  }
 }
 
 std::optional<Span*> Heap::Claim(ArenaRef arena, Span* hint, Range range, StreamId user,

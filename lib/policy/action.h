@@ -1,6 +1,7 @@
 #ifndef UNFRAG_LIB_POLICY_ACTION_H_
 #define UNFRAG_LIB_POLICY_ACTION_H_
 
+#include <optional>
 #include <variant>
 
 #include "lib/base/units.h"
@@ -14,8 +15,19 @@ namespace action {
 struct Poll {};
 // Take a free range.
 struct Reuse {};
+// The same for what side streams used, if they have since joined the stream in its capture.
+struct ReuseJoined {};
 // Ask the driver how much could be held.
 struct MeasureCapacity {};
+// Send the pool's large blocks to the arena whose chunks suit it now, and start again there if that
+// is another.
+struct ChooseChunkSize {};
+// Release free chunks of sizes that the pool no longer uses, as many as the request could need.
+struct ReleaseOldSizes {};
+// With a figure, keep settled memory apart from each stream's frees, and poll that often.
+struct SetContended {
+  std::optional<Bytes> bytes_per_poll;
+};
 // Ask the public Policy for its marks.
 struct Decide {};
 // Grow while the footprint is within `remap_above`, then move free chunks, then grow up to `limit`.
@@ -56,10 +68,12 @@ struct GiveUp {};
 }  // namespace action
 
 using Action =
-    std::variant<action::Poll, action::Reuse, action::MeasureCapacity, action::Decide, action::Map,
-                 action::WaitForRange, action::WaitForOldest, action::Release, action::WaitOnHost,
-                 action::DropCache, action::NextArena, action::Overflow, action::UseReserve,
-                 action::FindPlace, action::TakePlace, action::WaitForPlace, action::GiveUp>;
+    std::variant<action::Poll, action::Reuse, action::ReuseJoined, action::MeasureCapacity,
+                 action::ChooseChunkSize, action::ReleaseOldSizes, action::SetContended,
+                 action::Decide, action::Map, action::WaitForRange, action::WaitForOldest,
+                 action::Release, action::WaitOnHost, action::DropCache, action::NextArena,
+                 action::Overflow, action::UseReserve, action::FindPlace, action::TakePlace,
+                 action::WaitForPlace, action::GiveUp>;
 
 }  // namespace unfrag::internal
 

@@ -9,7 +9,27 @@
 namespace unfrag::internal {
 
 FootprintPolicy::FootprintPolicy(const Options& options)
-    : marks_(options.policy != nullptr ? options.policy : std::make_shared<SlackPolicy>(options)) {}
+    : marks_(options.policy != nullptr ? options.policy : std::make_shared<SlackPolicy>(options)),
+      automatic_chunks_(options.chunk_bytes == kAutomaticChunkBytes) {}
+
+Bytes FootprintPolicy::ChooseChunkSize(const ChunkNeed& need) {
+  if (!automatic_chunks_) return need.largest;
+  // A request that cannot fit says nothing of the job.
+  most_needed_ =
+      std::max({most_needed_, need.peak, need.needed <= need.capacity ? need.needed : Bytes()});
+  const Bytes spare = need.capacity.Beyond(most_needed_);
+  const bool roomy = spare >= need.largest * kLargeChunksToSpare ||
+                     (trimmed_ && spare >= need.capacity / kSparePartsAfterTrim);
+  const bool small_pool = !need.pool.empty() && need.pool < need.largest * kLargeChunksPerPool;
+  if (roomy && !small_pool) return need.largest;
+  return (kSmallChunk * (need.capacity >= kLargeDevice && !small_pool ? 2 : 1))
+      .RoundUp(need.granularity);
+}
+
+bool FootprintPolicy::TakeTurnToPoll(size_t streams, Bytes size, Bytes physical) {
+  missed_since_poll_ += size;
+  return streams <= kMostStreamsPolledAlways || missed_since_poll_ >= physical / kUnpolledParts;
+}
 
 FootprintPolicy::Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
   figures.peak_live_bytes =
@@ -24,7 +44,9 @@ FootprintPolicy::Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes gr
                           figures.physical_bytes > figures.budget_bytes};
 }
 
-void FootprintPolicy::NoteTrim() {
+void FootprintPolicy::NoteTrim(Bytes peak) {
+  most_needed_ = std::max(most_needed_, peak);
+  trimmed_ = !most_needed_.empty();
   under_pressure_ = false;
   churn_ = churn_when_restored_ = Bytes();
 }
@@ -58,8 +80,10 @@ Bytes PreferredRegionSize(const RegionNeed& need) {
   if (need.kind.dedicated) return need.block;
   Bytes least = need.kind.size * kLeastChunksPerRegion;
   if (need.default_pool) {
-    least =
-        need.small_blocks ? need.device / kSmallRegionsPerDevice : need.device * kDevicesPerRegion;
+    least = need.kind.small_blocks ? need.device / kSmallRegionsPerDevice
+                                   : need.device * kDevicesPerRegion;
+  } else if (need.pinned && !need.kind.small_blocks && need.all_reserved < kPlentyOfAddresses) {
+    least = std::max(least, need.device);
   }
   return std::min(kMaxBytes, std::max({least, need.reserved, need.block * 2}));
 }

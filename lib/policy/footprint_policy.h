@@ -13,7 +13,7 @@
 namespace unfrag::internal {
 
 // The decisions that outlast one miss: how much to hold, and what maintenance should do. Pure: it
-// is shown figures, and remembers only pressure and churn since the last trim.
+// is shown figures, and calls nothing but the public Policy.
 class FootprintPolicy {
  public:
   struct Marks {
@@ -23,7 +23,22 @@ class FootprintPolicy {
     bool maintain_eagerly = false;  // There may be memory to give back.
   };
 
+  struct ChunkNeed {
+    Bytes largest;  // The size of Options::chunk.
+    Bytes granularity;
+    Bytes capacity;
+    Bytes peak;    // Of the live bytes.
+    Bytes needed;  // The same with the request.
+    Bytes pool;    // With the request. Nothing for the default pool.
+  };
+
   explicit FootprintPolicy(const Options& options);
+
+  // For a pool's blocks over kLargestSmallBlock, from now on.
+  Bytes ChooseChunkSize(const ChunkNeed& need);
+  // Whether a miss of `size` should ask the driver about the streams before it tries to grow.
+  bool TakeTurnToPoll(size_t streams, Bytes size, Bytes physical);
+  void NotePoll() { missed_since_poll_ = Bytes(); }
 
   // Asks the public Policy. `growth` is the most that the request could add.
   Marks Decide(Policy::Figures figures, Bytes growth) const;
@@ -33,7 +48,7 @@ class FootprintPolicy {
   void NotePressure() { under_pressure_ = true; }
   // Old chunks that needed new mappings.
   void NoteChurn(Bytes bytes) { churn_ += bytes; }
-  void NoteTrim();
+  void NoteTrim(Bytes peak);
 
   // Whether free chunks should now return to their first mappings. Holes multiply when chunks are
   // scavenged around pending memory at the limit. Any other layout, and one that no longer costs
@@ -49,6 +64,10 @@ class FootprintPolicy {
 
  private:
   const std::shared_ptr<Policy> marks_;
+  const bool automatic_chunks_;
+  Bytes most_needed_;
+  bool trimmed_ = false;
+  Bytes missed_since_poll_;
   Bytes freed_at_overflow_;
   uint64_t overflow_patience_ = kFirstOverflowPatience;
   bool overflow_released_ = false;
@@ -63,9 +82,10 @@ Bytes OverflowReserve(Bytes capacity);
 struct RegionNeed {
   ChunkKind kind;
   bool default_pool = false;
-  bool small_blocks = false;
+  bool pinned = false;
   Bytes block;
   Bytes reserved;  // By the arena already.
+  Bytes all_reserved;
   Bytes device;
 };
 Bytes PreferredRegionSize(const RegionNeed& need);

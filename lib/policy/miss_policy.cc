@@ -14,16 +14,14 @@ namespace {
 // would. That must not be what makes a job fail.
 bool CacheStrandsTooMuch(const MissView& view, const MissView::Memory& memory) {
   const Bytes stranded = view.physical.Beyond(memory.occupied + memory.free_chunks);
-  const Bytes spare =
-      view.capacity.Beyond(memory.occupied + view.cached.peak.Beyond(memory.arena_live));
+  const Bytes spare = view.capacity.Beyond(memory.occupied + view.cached.peak.Beyond(view.live));
   return stranded > spare - spare / kCacheMarginParts;
 }
 
 // Whether no amount of waiting could help. Hosts probe with such requests, so they must be cheap.
 bool CannotFit(const MissView& view, const MissView::Memory& memory) {
   // Part-used chunks can help at both ends of the block.
-  const Bytes ends =
-      view.pinned ? memory.arena_unused : std::min(memory.arena_unused, view.chunk_size * 2);
+  const Bytes ends = view.pinned ? view.unused : std::min(view.unused, view.chunk_size * 2);
   return view.size > view.room() + memory.free_chunks + ends;
 }
 
@@ -31,6 +29,10 @@ bool CannotFit(const MissView& view, const MissView::Memory& memory) {
 // from under another arena's cached places.
 bool WaitingBeatsTrading(const MissView& view) {
   return !view.streams_may_wait && !view.waited_on_host && view.other_cache_waits;
+}
+
+Bytes BytesPerPoll(const MissView& view) {
+  return std::max(kLeastBytesPerPoll, view.peak_live / kPollsPerPeak);
 }
 
 template <typename Chosen>
@@ -43,12 +45,19 @@ std::optional<Action> If(bool condition, Chosen action) {
 enum class MissPolicy::Step {
   kPoll,
   kReuse,
+  kReuseJoined,
   kMeasure,
+  kChooseChunkSize,
+  kStartAgainIfChosen,
+  kWatchContention,
+  kReuseIfMerged,
   kRestoreReserve,
   kDropRiskyCache,
   kWaitUnderPressure,
+  kReleaseOldSizes,
   kDecide,
   kMapAsPreferred,
+  kPollLate,
   kLeaveIfHopeless,
   kWaitForRange,
   kWaitForOldest,
@@ -68,13 +77,22 @@ Action MissPolicy::Next(const MissView& view, CountMemory count) {
   using enum Step;
   // clang-format off
   static constexpr std::array kSteps = {
-      kPoll, kReuse,
-      kMeasure, kRestoreReserve, kDropRiskyCache, kWaitUnderPressure,
-      kDecide, kMapAsPreferred, kLeaveIfHopeless,
+      // Use what is there.
+      kPoll, kReuse, kReuseJoined,
+      // Take stock.
+      kMeasure, kChooseChunkSize, kStartAgainIfChosen, kWatchContention, kReuseIfMerged,
+      kRestoreReserve, kDropRiskyCache,
+      // Grow or remap.
+      kWaitUnderPressure, kReleaseOldSizes, kDecide, kMapAsPreferred, kPollLate, kLeaveIfHopeless,
+      // Make the stream wait.
       kWaitForRange, kWaitForOldest, kMapAndWaitAgain,
+      // Overrule the marks.
       kGrowToTheLimit, kTrade, kGrowAfterTrade,
+      // Make the host wait.
       kWaitOnHost, kMeasure, kRestoreReserve, kReuse, kGrowToTheLimit, kTrade, kGrowAfterTrade,
+      // Give up the cached places.
       kDropCache, kLeaveUnlessDropped, kGrowToTheLimit, kTrade, kGrowAfterTrade,
+      // Try the other arenas, then the host, then the reserve.
       kNextArena, kLeaveDevice, kStartAgain};
   constexpr size_t kAfterNextArena = kSteps.size() - 2;
   // clang-format on
@@ -97,9 +115,28 @@ std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMem
       view.on_host ? to_the_limit : action::Map{view.marks.remap_above, view.marks.wait_above};
   switch (step) {
     case Step::kPoll:
+      return If(polled_ = view.poll_first, action::Poll());
+    case Step::kPollLate:
+      if (std::exchange(polled_, true)) return std::nullopt;
+      StartAgain();
       return action::Poll();
+    case Step::kChooseChunkSize:
+      return If(!std::exchange(chunk_size_chosen_, true), action::ChooseChunkSize());
+    case Step::kStartAgainIfChosen:
+      return progressed ? StartAgain() : std::nullopt;
+    case Step::kWatchContention:
+      // Without room, streams wait for each other's memory instead.
+      if (view.full() || view.under_pressure) return If(view.contended, action::SetContended());
+      return If(view.contended || view.others_free > view.peak_live / kContendedParts,
+                action::SetContended{BytesPerPoll(view)});
+    case Step::kReuseIfMerged:
+      return If(progressed && !view.contended, action::Reuse());
+    case Step::kReleaseOldSizes:
+      return If(view.remap && !view.capturing, action::ReleaseOldSizes());
     case Step::kReuse:
       return action::Reuse();
+    case Step::kReuseJoined:
+      return If(view.capturing && view.pinned && !view.blocked.empty(), action::ReuseJoined());
     case Step::kMeasure:
       return action::MeasureCapacity();
     case Step::kRestoreReserve:

@@ -25,8 +25,6 @@ struct MissView {
   struct Memory {
     Bytes free_chunks;  // In any arena that lends them, whether their work has ended or not.
     Bytes occupied;     // Live, or free in pinned pools.
-    Bytes arena_live;
-    Bytes arena_unused;
   };
 
   Bytes room() const { return capacity.Beyond(physical); }
@@ -37,14 +35,24 @@ struct MissView {
   Bytes chunk_size;
   bool pinned = false;
   bool remap = true;
+
   bool streams_may_wait = true;  // If not, only the host's wait passes memory to another stream.
   bool under_pressure = false;
+  bool poll_first = true;
   bool may_overflow = false;  // Until the reserve is used.
   bool on_host = false;
   bool capturing = false;
   CachedPlaces cached;
   bool other_cache_waits = false;  // That of another arena of the pool.
 
+  // Of the arena.
+  Bytes live;
+  Bytes unused;
+  Bytes blocked;      // Pending, and usable by no stream yet.
+  Bytes others_free;  // Pending, and usable by other streams alone.
+  bool contended = false;
+
+  Bytes peak_live;
   Bytes physical;
   Bytes capacity;                // After MeasureCapacity, and without any reserve.
   FootprintPolicy::Marks marks;  // After Decide.
@@ -67,6 +75,8 @@ class MissPolicy {
   std::optional<Action> StartAgain();
 
   size_t next_ = 0;
+  bool polled_ = false;
+  bool chunk_size_chosen_ = false;
   bool skipped_ = false;  // Whether the step before chose no action.
 };
 

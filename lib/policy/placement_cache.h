@@ -8,6 +8,7 @@
 #include "absl/container/btree_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
+#include "lib/base/chunk_kind.h"
 #include "lib/base/units.h"
 #include "lib/policy/iterations.h"
 
@@ -26,7 +27,10 @@ class PlacementCache {
     bool missed = false;  // Whether the request that first got it was a miss.
   };
 
-  PlacementCache(Bytes chunk_size, uint64_t& drops) : chunk_size_(chunk_size), drops_(drops) {}
+  PlacementCache(ChunkKind kind, uint64_t& drops)
+      : chunk_size_(kind.size),
+        mapping_unit_(kind.small_blocks ? kind.size : std::max(kind.size, kLeastMappingUnit)),
+        drops_(drops) {}
 
   bool active() const { return active_; }
   // Whether its misses have had to wait for queued work. Only then is a place worth a wait.
@@ -53,7 +57,7 @@ class PlacementCache {
     waits_ |= active_ && waited;
   }
   void NoteMappings(Bytes grown, Bytes remapped) {
-    tally_.mappings += (grown + remapped) / chunk_size_;
+    tally_.mappings += (grown + remapped).RoundUp(mapping_unit_) / mapping_unit_;
     tally_.remapped |= !remapped.empty();
   }
 
@@ -64,7 +68,7 @@ class PlacementCache {
  private:
   // Of the current iteration.
   struct Tally {
-    uint64_t mappings = 0;   // New ones, each of a chunk.
+    uint64_t mappings = 0;   // New ones, in mapping units.
     uint64_t displaced = 0;  // Requests that did not get their oldest place.
     bool remapped = false;
     bool learned = false;  // A new place.
@@ -89,6 +93,7 @@ class PlacementCache {
   Bytes peak_;
 
   const Bytes chunk_size_;
+  const Bytes mapping_unit_;
   uint64_t& drops_;
   // Trees, as a hit must never pay for a rehash.
   absl::btree_map<SequenceHash, absl::InlinedVector<Place, 1>> places_;

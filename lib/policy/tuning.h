@@ -16,22 +16,51 @@ namespace unfrag::internal {
 inline constexpr Bytes kLargestSmallBlock = MiB(1);
 // How many spans of about the right size a hit looks at, and a miss.
 inline constexpr int kQuickSearch = 4;
-inline constexpr int kFullSearch = 1 << 30;
+inline constexpr int kFullSearch = 256;
 // Addresses are cheap, and moving chunks needs room to move them to. The default pool gets enough
 // at once; other pools may be many, so they start small and double.
 inline constexpr uint64_t kDevicesPerRegion = 4;
 inline constexpr uint64_t kSmallRegionsPerDevice = 16;
 inline constexpr uint64_t kLeastChunksPerRegion = 16;
+// But chunks do not move in a pinned pool, whose free ranges join only within a region. It gets one
+// as large as the device, until the allocator has reserved this much in all.
+inline constexpr Bytes kPlentyOfAddresses = MiB(8 << 20);
 
 // A long job lets go of the heap's lock after this many spans, or arenas.
 inline constexpr size_t kSpansPerSection = 256;
 inline constexpr size_t kArenasPerSection = 64;
 
+// --- Chunk sizes ---
+
+// Each gap between live blocks strands about a chunk, and each chunk costs the same driver calls.
+// So the largest size is for where it is this small a part of what the job has never needed,
+inline constexpr uint64_t kLargeChunksToSpare = 4096;
+// or where a job that trims, and so pays for its chunks again, has left this part of the device.
+inline constexpr uint64_t kSparePartsAfterTrim = 4;
+// A pool other than the default one gets them once it needs this many.
+inline constexpr uint64_t kLargeChunksPerPool = 4;
+// Elsewhere chunks are the smallest, or on a device of this size, twice that.
+inline constexpr Bytes kSmallChunk = MiB(2);
+inline constexpr Bytes kLargeDevice = MiB(16 << 10);
+
+// --- Streams ---
+
+// Streams compete for memory once a miss finds that others hold this part of the peak, freed and
+// not yet settled. Less is what streams that take turns leave behind.
+inline constexpr uint64_t kContendedParts = 200;
+// While they do, they are polled each time this part of the peak has been freed,
+// or this much if that is more.
+inline constexpr uint64_t kPollsPerPeak = 50;
+inline constexpr Bytes kLeastBytesPerPoll = MiB(64);
+// A poll asks the driver about every stream. With more than this many, misses share one,
+// until they have asked for this part of the footprint.
+inline constexpr size_t kMostStreamsPolledAlways = 32;
+inline constexpr uint64_t kUnpolledParts = 32;
+
 // --- Footprint ---
 
-// Whoever asks for this little would rather remap for ever than hold more.
-inline constexpr double kFirmSlack = 0.05;
-// A fraction of a small peak is not even a chunk, and no wait is worth so little.
+// A fraction of a small peak is worth neither a remap nor a wait.
+inline constexpr Bytes kLeastPeakForSlack = MiB(512);
 inline constexpr Bytes kLeastWaitSlack = MiB(64);
 // After the driver has refused this often in one miss, it is asked for no new chunk.
 inline constexpr int kMostRefusals = 4;
@@ -54,6 +83,8 @@ inline constexpr uint64_t kMostOverflowPatience = 1024;
 inline constexpr uint64_t kReviveCost = 1;
 inline constexpr uint64_t kMapCost = 42;
 inline constexpr uint64_t kUnmapCost = 30;
+// A plan looks at this many holes and donors, and at more only if those will not do.
+inline constexpr size_t kSpansPerPlan = 256;
 // A fragile window fails if it needs one chunk in two places. Past a few, it is not worth trying.
 inline constexpr int kFragileTries = 16;
 
@@ -69,6 +100,8 @@ inline constexpr Bytes kBytesPerMaintenance = MiB(256);
 inline constexpr Bytes kBytesPerEagerMaintenance = MiB(2);
 // Blocks with several users are fenced sooner, as a late fence would cover later work too.
 inline constexpr Bytes kSharedBytesPerFence = MiB(256);
+// Runs of chunks that return to their first mappings in one go.
+inline constexpr size_t kMostRelocations = 512;
 // Aliases save driver calls when they are revived, and cost only page-table entries. A placement
 // cache lives on them, and may keep more.
 inline constexpr size_t kAliasesPerChunk = 2;
@@ -94,6 +127,9 @@ inline constexpr int kMostEvidence = 1 << 13;
 inline constexpr int kMostCostlyIterations = 48;
 // Beyond this a request is not finding its old places, and looking at them all is slow.
 inline constexpr size_t kMostPlacesPerRequest = 16;
+// Mappings for large blocks are counted in this unit at least, as a layout that needs twice as many
+// chunks of half the size is no likelier to settle.
+inline constexpr Bytes kLeastMappingUnit = MiB(16);
 // A mapping costs the driver about as much as the cache adds to this many hits, or as this many
 // displaced blocks, each of which takes the path of a miss.
 inline constexpr uint64_t kHitsPerMapping = 1024;

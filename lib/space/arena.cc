@@ -1,5 +1,6 @@
 #include "lib/space/arena.h"
 
+#include "absl/container/inlined_vector.h"
 #include "lib/base/status.h"
 
 namespace unfrag::internal {
@@ -24,9 +25,9 @@ Span* Arena::TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patie
   return span == nullptr ? nullptr : TakeRange(span, block_in(span));
 }
 
-Span* Arena::TakeAt(Range block, StreamId stream) {
-  Span* span = lanes_.OfStream(stream).FindAround(block);
-  if (span == nullptr) span = lanes_.settled().FindAround(block);
+Span* Arena::TakeAt(Range block, StreamId stream, int patience) {
+  Span* span = lanes_.OfStream(stream).FindAround(block, patience);
+  if (span == nullptr) span = lanes_.settled().FindAround(block, patience);
   return span == nullptr ? nullptr : TakeRange(span, block);
 }
 
@@ -126,42 +127,26 @@ void Arena::MakeFree(Span* slot, const Pending& pending) {
   FileFree(slot);
 }
 
-void Arena::RevisePending(absl::FunctionRef<Pending(const Span&)> revise) {
-  Revisions revised;
-  lanes_.ForEachPending([&](Span* span) {
-    if (const Pending now = revise(*span); now != span->pending) revised.emplace_back(span, now);
-  });
-  Refile(revised);
-  lanes_.DropEmpty();
-}
-
-void Arena::MergeSettled() {
-  if (std::exchange(settled_apart_, false)) Refile(PendingSpans([](const Span&) { return true; }));
-}
-
-void Arena::MergeSettledInto(absl::FunctionRef<bool(const Span&)> wanted) {
-  if (!std::exchange(settled_apart_, false)) return;
-  Refile(PendingSpans(wanted));
-  settled_apart_ = true;
-  Refile(PendingSpans(wanted));  // They may now border on pending spans of their own stream.
-}
-
-Arena::Revisions Arena::PendingSpans(absl::FunctionRef<bool(const Span&)> wanted) const {
-  Revisions spans;
-  lanes_.ForEachPending([&](Span* span) {
-    if (wanted(*span)) spans.emplace_back(span, span->pending);
-  });
-  return spans;
-}
-
-// Merging destroys spans, so every one is set aside before any is filed again.
-void Arena::Refile(const Revisions& spans) {
-  for (const auto& [span, pending] : spans) {
-    Unfile(span);
-    span->state = State::kClaimedFree;
-    span->pending = pending;
+bool Arena::Refile(absl::Span<const Vacancy> spans,
+                   absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise,
+                   bool merge_settled) {
+  // Merging destroys spans, so every one is set aside before any is filed again.
+  absl::InlinedVector<Span*, 256> revised;
+  for (const Vacancy& copy : spans) {
+    Span* span = copy.span;
+    if (!span->Is(State::kFree) || span->pending.settled()) continue;
+    if (const std::optional<Pending> now = revise(span->range(), span->pending)) {
+      Unfile(span);
+      span->state = State::kClaimedFree;
+      span->pending = *now;
+      revised.push_back(span);
+    }
+    NoteTick(span->pending);
   }
-  for (const auto& [span, pending] : spans) FileFree(span);
+  const bool apart = std::exchange(settled_apart_, settled_apart_ && !merge_settled);
+  for (Span* span : revised) FileFree(span);
+  settled_apart_ = apart;
+  return !revised.empty();
 }
 
 void Arena::FileHole(Span* span) {

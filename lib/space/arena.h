@@ -2,11 +2,13 @@
 #define UNFRAG_LIB_SPACE_ARENA_H_
 
 #include <list>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "lib/base/chunk_kind.h"
 #include "lib/base/pending.h"
 #include "lib/base/units.h"
@@ -20,10 +22,9 @@ namespace unfrag::internal {
 // The addresses that one kind of chunk backs, and what each stretch of them is doing. Chunks sit
 // in "slots", at multiples of their size. Pure bookkeeping: no driver, no lock.
 //
-// No stream may use both of two neighbouring free spans: such spans are merged. But from
-// KeepSettledApart until MergeSettled, settled memory is kept apart
-// from pending memory. Merged, it would belong to one stream, and the places in it may be
-// another's.
+// No stream may use both of two neighbouring free spans: such spans are merged. But merging hands
+// settled memory to one stream. So it is kept apart from pending memory while streams compete, and
+// from KeepSettledApart until StopKeepingSettledApart.
 class Arena {
  public:
   struct Region {
@@ -37,7 +38,7 @@ class Arena {
     Span last_edge;
   };
 
-  Arena(PoolId pool, ChunkKind kind, bool small_blocks) : ref_{this, pool, kind, small_blocks} {}
+  Arena(PoolId pool, ChunkKind kind) : ref_{this, pool, kind} {}
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
@@ -57,24 +58,19 @@ class Arena {
     if (alignment != kBlockStep) [[unlikely]]
       return TakeAligned(size, alignment, stream, patience);
     Span* span = Find(size, stream, patience);
-    return span == nullptr ? nullptr : Take(span, size);
+    return span == nullptr ? nullptr : TakeFront(span, size);
   }
 
   // The same for exactly `block`.
-  Span* TakeAt(Range block, StreamId stream);
+  Span* TakeAt(Range block, StreamId stream, int patience);
   void KeepSettledApart() { settled_apart_ = true; }
 
   // The best free span for `size` that `stream` may use now, or null.
   Span* Find(Bytes size, StreamId stream, int patience) {
     Span* own = lanes_.OfStream(stream).Find(size, patience);
-    if (lanes_.settled().empty()) return own;
+    if (lanes_.settled().empty() || (own != nullptr && contended_)) return own;
     Span* settled = lanes_.settled().Find(size, patience);
     return own == nullptr || (settled != nullptr && settled->bin < own->bin) ? settled : own;
-  }
-
-  // Makes `size` bytes at one end of a free span live, and returns them.
-  Span* Take(Span* span, Bytes size) {
-    return BetterAtBack(span, size) ? TakeBack(span, size) : TakeFront(span, size);
   }
 
   // Makes the first `size` bytes of a free span live.
@@ -111,7 +107,7 @@ class Arena {
   void MakeHole(Span* first, Range range);
   Span* MakeLive(Span* first, Range range, Range block, const Pending& head, const Pending& tail);
 
-  // Or, for one claimed slot that has been given a chunk, turned into free memory.
+  // Or, for a claimed hole that has been given chunks, turned into free memory.
   void MakeFree(Span* slot, const Pending& pending);
 
   // Joins or parts live spans.
@@ -120,18 +116,29 @@ class Arena {
 
   // --- Streams ---
 
-  // Lets `revise` change the pending work of each unsettled free span, and merges what it can.
-  void RevisePending(absl::FunctionRef<Pending(const Span&)> revise);
+  // Whether streams compete: each then takes its own frees before settled memory.
+  bool contended() const { return contended_; }
+  void SetContended(bool contended) {
+    contended_ = contended;
+    settled_apart_ |= contended;
+  }
+  // Says whether pending spans may now have settled neighbours to merge with.
+  bool StopKeepingSettledApart() { return !contended_ && std::exchange(settled_apart_, false); }
+  // No pending span has an earlier tick. Until the next Refile of them all, it may be any.
+  Tick oldest_tick() const { return oldest_tick_; }
+  void ForgetOldestTick() { oldest_tick_ = kEndOfTime; }
 
-  // Merges the settled memory that was kept apart: for good, or only into the `wanted` pending
-  // spans.
-  void MergeSettled();
-  void MergeSettledInto(absl::FunctionRef<bool(const Span&)> wanted);
+  // Gives each of `spans` that is still pending the work that `revise` returns, if any, and merges
+  // it with what it can: with settled memory too if `merge_settled`. Says whether there was any.
+  bool Refile(absl::Span<const Vacancy> spans,
+              absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise,
+              bool merge_settled = false);
 
   // --- Inspection. Visitors must not change the arena. ---
 
   Vacancy Copy(Span* span) const;
   const SizeBins& holes() const { return holes_; }
+  Lanes& lanes() { return lanes_; }
   const Lanes& lanes() const { return lanes_; }
   // Where a free span or a hole is filed.
   const SizeBins& BinsOf(const Span* span) {
@@ -149,41 +156,9 @@ class Arena {
   absl::Status Audit() const;
 
  private:
-  using Revisions = std::vector<std::pair<Span*, Pending>>;
-
   // Whether the span could be lengthened without limit. Such a span is kept for a large request.
   static bool AtOpenEnd(const Span* span) {
     return span->after->Is(Span::State::kHole) && span->after->after->Is(Span::State::kEdge);
-  }
-
-  // What is left of a span should keep as many whole chunks as it can, since only those can move,
-  // and should border on a hole if it can, since there it can be lengthened. A long rest will be
-  // cut again, and is best cut from the front every time.
-  bool BetterAtBack(const Span* span, Bytes size) const {
-    const Bytes rest = span->size - size;
-    if (rest.empty() || rest > chunk_size() * 2 || span->after->Is(Span::State::kHole))
-      return false;
-    const Bytes kept_in_front = WholeChunksIn(Range::At(span->address, rest));
-    const Bytes kept_behind = WholeChunksIn(Range::At(span->address + size, rest));
-    return kept_in_front == kept_behind ? span->before->Is(Span::State::kHole)
-                                        : kept_in_front > kept_behind;
-  }
-
-  // With masks, as a hit has no time to divide. Only a guess if the chunk size is no power of two.
-  Bytes WholeChunksIn(Range range) const {
-    const uint64_t mask = chunk_size().LargestPowerOfTwoFactor().count() - 1;
-    return Range{Address((range.begin.value() + mask) & ~mask), Address(range.end.value() & ~mask)}
-        .size();
-  }
-
-  Span* TakeBack(Span* span, Bytes size) {
-    SizeBins& lane = lanes_.For(span->pending);
-    lane.Remove(span);
-    Span* block = Split(span, span->end() - size);
-    block->state = Span::State::kLive;
-    lane.File(span, /*last_resort=*/false);
-    live_ += size;
-    return block;
   }
 
   [[gnu::noinline]] Span* TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patience);
@@ -238,14 +213,17 @@ class Arena {
   }
 
   void FileFree(Span* span) {
+    NoteTick(span->pending);
     span->state = Span::State::kFree;
     TryMerge(span, span->before);
     TryMerge(span, span->after);
     lanes_.For(span->pending).File(span, AtOpenEnd(span));
   }
 
-  Revisions PendingSpans(absl::FunctionRef<bool(const Span&)> wanted) const;
-  void Refile(const Revisions& spans);
+  void NoteTick(const Pending& work) {
+    if (!work.settled()) oldest_tick_ = std::min(oldest_tick_, work.tick);
+  }
+
   void FileHole(Span* span);
   void File(Span* span);
   void Unfile(Span* span);
@@ -255,6 +233,8 @@ class Arena {
   SpanStore spans_;
   Bytes live_;
   Bytes backed_;
+  Tick oldest_tick_ = kEndOfTime;
+  bool contended_ = false;
   bool settled_apart_ = false;
 
   Lanes lanes_;

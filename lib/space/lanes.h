@@ -15,6 +15,8 @@ namespace unfrag::internal {
 // An arena's free spans, sorted by who may take them: anyone, one stream, or nobody yet.
 class Lanes {
  public:
+  static constexpr auto kNobody = static_cast<StreamId>(~uint32_t{0});
+
   SizeBins& settled() { return settled_; }
   const SizeBins& settled() const { return settled_; }
 
@@ -23,6 +25,16 @@ class Lanes {
     if (shortcut.stream == stream && shortcut.bins != nullptr) [[likely]]
       return *shortcut.bins;
     return LookUp(stream);
+  }
+
+  // Without adding a lane.
+  const SizeBins* Find(StreamId stream) const {
+    const auto found = pending_.find(stream);
+    return found == pending_.end() ? nullptr : found->second.get();
+  }
+  Bytes BytesOf(StreamId stream) const {
+    const SizeBins* lane = Find(stream);
+    return lane == nullptr ? Bytes() : lane->bytes();
   }
 
   SizeBins& For(const Pending& pending) {
@@ -57,8 +69,6 @@ class Lanes {
   }
 
  private:
-  static constexpr auto kNobody = static_cast<StreamId>(~uint32_t{0});
-
   struct Shortcut {
     StreamId stream = StreamId::kNone;
     SizeBins* bins = nullptr;

@@ -15,9 +15,12 @@ class SizeBins {
  public:
   bool empty() const { return used_words_ == 0; }
 
+  Bytes bytes() const { return bytes_; }
+
   // A span filed as a last resort is found only if no other fits.
   void File(Span* span, bool last_resort) {
     const unsigned bin = last_resort ? kLastResort : BinOf(span->size);
+    bytes_ += span->size;
     Span* head = heads_[bin];
     span->bin = static_cast<uint16_t>(bin);
     span->filed = {nullptr, head};
@@ -31,6 +34,7 @@ class SizeBins {
   }
 
   void Remove(Span* span) {
+    bytes_ -= span->size;
     const auto [previous, next] = span->filed;
     if (next != nullptr) next->filed.previous = previous;
     if (previous != nullptr) {
@@ -51,9 +55,10 @@ class SizeBins {
     return larger == kBins ? nullptr : FirstFit(larger, size, patience);
   }
 
-  // The span that holds all of `range`, or null. Looks at each that is long enough, shortest first.
-  Span* FindAround(Range range) const {
-    for (Span* span = First(range.size()); span != nullptr; span = Next(span)) {
+  // The span that holds all of `range`, or null. Looks at `patience` that are long enough,
+  // shortest first.
+  Span* FindAround(Range range, int patience) const {
+    for (Span* span = First(range.size()); span != nullptr && patience-- > 0; span = Next(span)) {
       if (span->address <= range.begin && range.end <= span->end()) return span;
     }
     return nullptr;
@@ -114,6 +119,7 @@ class SizeBins {
     return 64 * word + std::countr_zero(used_[word]);
   }
 
+  Bytes bytes_;
   uint64_t used_words_ = 0;
   std::array<uint64_t, kWords> used_{};
   std::array<Span*, kBins> heads_{};

@@ -22,7 +22,6 @@ struct ArenaRef {
   Arena* arena = nullptr;
   PoolId pool = PoolId::kDefault;
   ChunkKind kind;
-  bool small_blocks = false;
 };
 
 // A copy of a free span or a hole, to plan with while hits go on. The heap checks it again before
@@ -57,7 +56,7 @@ struct Extent {
   Pending pending;  // Known once the heap has given them up.
 };
 
-// A free chunk, and the hole that it can fill with no driver call.
+// Free chunks, and the hole that they can fill with no driver call.
 struct Relocation {
   Extent from;
   Span* hole = nullptr;

@@ -4,6 +4,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "lib/base/status.h"
+#include "lib/streams/ancestors.h"
 
 namespace unfrag::internal {
 namespace {
@@ -32,6 +33,11 @@ Stream StreamTracker::HandleOf(StreamId id) const {
   const Guard guard(handles_lock_);
   const auto found = handles_.find(id);
   return found == handles_.end() ? nullptr : found->second;
+}
+
+size_t StreamTracker::count() const {
+  const Guard guard(handles_lock_);
+  return handles_.size();
 }
 
 absl::StatusOr<StreamId> StreamTracker::Attach(Stream stream) {
@@ -129,6 +135,31 @@ absl::StatusOr<StreamProgress> StreamTracker::Poll(StreamId viewer) {
 StreamProgress StreamTracker::Look(StreamId viewer) const {
   const Guard guard(mutex_);
   return LookLocked(viewer);
+}
+
+absl::StatusOr<Progress> StreamTracker::JoinedInCapture(StreamId viewer, StreamSet among) {
+  const Guard guard(mutex_);
+  const auto ours = streams_.find(viewer);
+  if (ours == streams_.end() || ours->second.mode != Tracked::Mode::kAttached) return Progress();
+  Progress joined(now_++);
+  UNFRAG_ASSIGN(const CaptureInfo capture, driver_.GetCapture(ours->second.ref));
+  if (capture.state != CaptureInfo::State::kActive) return Progress();
+  UNFRAG_ASSIGN(const auto last, driver_.CaptureDependencies(ours->second.ref));
+  Ancestors ancestors(driver_, last.value_or(Driver::Nodes()));
+  const auto has_joined = [&](const Tracked& stream) -> absl::StatusOr<bool> {
+    // The graph knows nothing of work from before the capture.
+    if (stream.mode != Tracked::Mode::kAttached || !stream.fences.empty()) return false;
+    UNFRAG_ASSIGN(const CaptureInfo theirs, driver_.GetCapture(stream.ref));
+    if (theirs.state != capture.state || theirs.id != capture.id) return false;
+    UNFRAG_ASSIGN(const auto nodes, driver_.CaptureDependencies(stream.ref));
+    return nodes ? ancestors.ContainAll(*nodes) : false;
+  };
+  for (const auto& [id, stream] : streams_) {
+    if (id == viewer) continue;
+    UNFRAG_ASSIGN(const bool behind_us, among.MayContain(id) ? has_joined(stream) : false);
+    if (!behind_us) joined.HoldBack(id, stream.passed(), MayUseUndeclared(stream));
+  }
+  return joined;
 }
 
 absl::StatusOr<bool> StreamTracker::OrderAfter(StreamId waiter, const Pending& work) {

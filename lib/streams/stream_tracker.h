@@ -33,6 +33,8 @@ class StreamTracker {
   // The handle as the host knows it, or null once the stream is forgotten.
   Stream HandleOf(StreamId id) const;
 
+  size_t count() const;
+
   absl::StatusOr<StreamId> Attach(Stream stream);
   absl::Status Detach(StreamId id);
 
@@ -54,6 +56,8 @@ class StreamTracker {
   absl::StatusOr<StreamProgress> Poll(StreamId viewer);
   // What is known already, with no driver call.
   StreamProgress Look(StreamId viewer) const;
+  // What a capturing stream's next node will follow, if streams of `among` have joined it.
+  absl::StatusOr<Progress> JoinedInCapture(StreamId viewer, StreamSet among);
   // Orders the stream's next work after `work`. Says whether that took a wait.
   absl::StatusOr<bool> OrderAfter(StreamId waiter, const Pending& work);
   // Blocks until every fence is complete. Says whether there was any.

@@ -72,6 +72,11 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
              "freed memory nor release it.";
     }
   }
+  if (situation.unjoined_bytes >= request_bytes) {
+    return "join each side stream before its blocks are freed: in a capture, a block given to "
+           "RecordUse (record_stream) is reused only once its own stream has waited for the "
+           "others, and if they were idle when the capture began.";
+  }
   const bool budget_binds = usage.capacity_bytes == situation.budget_bytes;
   struct Cause {
     uint64_t bytes;

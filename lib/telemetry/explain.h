@@ -21,6 +21,7 @@ struct Situation {
   uint64_t headroom_bytes = 0;
   bool remap = true;
   bool capturing = false;
+  uint64_t unjoined_bytes = 0;  // Free in a capture, but for side streams that used them.
   uint64_t overflow_cap_bytes = 0;
   // Of a request that failed.
   enum class Overflow { kBarred, kOff, kSuspended, kAllowed } overflow = Overflow::kBarred;

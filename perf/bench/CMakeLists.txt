@@ -1,5 +1,6 @@
 add_library(unfrag_bench_cases STATIC
-            adapter.cc bench.cc kv_cache.cc scale.cc script.cc slow_driver.cc speed.cc summary.cc)
+            adapter.cc bench.cc growth.cc kv_cache.cc scale.cc script.cc slow_driver.cc speed.cc
+            summary.cc)
 unfrag_configure_target(unfrag_bench_cases)
 target_link_libraries(unfrag_bench_cases PUBLIC unfrag_peer_support benchmark::benchmark)
 

@@ -41,6 +41,7 @@ std::unique_ptr<Gpu> OpenForBenchmarks(const std::string& device);
 
 void AddSpeedBenchmarks(const Bench& bench);
 void AddScaleBenchmarks(const Bench& bench);
+void AddGrowthBenchmarks(const Bench& bench);
 void AddSlowDriverBenchmarks(const Bench& bench);
 void AddKvCacheBenchmarks(const Bench& bench);
 

@@ -31,6 +31,7 @@ int RunBenchmarks(const BenchFlags& flags) {
   AddSpeedBenchmarks(bench);
   if (adapter) AddAdapterBenchmarks(bench, *adapter);
   AddScaleBenchmarks(bench);
+  AddGrowthBenchmarks(bench);
   AddSlowDriverBenchmarks(bench);
   AddKvCacheBenchmarks(bench);
   SummaryReporter summary;

@@ -1,9 +1,11 @@
-// How the cost of a hit, of a remap and of the books grows with the number of live blocks.
+// How the cost of a hit, of a remap and of bookkeeping grows with the number of live blocks.
 
 #include <malloc.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+#include <thread>
 
 #include "perf/bench/bench.h"
 #include "perf/bench/script.h"
@@ -148,6 +150,37 @@ void TimePlanningInCrowds(const Bench& bench, benchmark::State& state) {
   state.counters["many_worst_ns"] = many_times.Most();
 }
 
+// Each round gives the longest hit during one snapshot, which another thread takes.
+void TimeHitsBesideSnapshots(const Bench& bench, benchmark::State& state) {
+  Crowd few(bench.gpu, kFewBlocks, 512, 2 * kMiB);
+  Crowd many(bench.gpu, kManyBlocks, 512, 2 * kMiB);
+  const auto longest_hit = [](Allocator& allocator) {
+    Require(allocator.Free(Require(allocator.Allocate(kKiB))));
+    std::atomic<bool> taken = false;
+    const std::jthread reporter([&] {
+      Require(allocator.TakeSnapshot());
+      taken = true;
+    });
+    int64_t longest = 0;
+    do {
+      const int64_t start = WallNow();
+      Require(allocator.Free(Require(allocator.Allocate(kKiB))));
+      longest = std::max(longest, WallNow() - start);
+    } while (!taken);
+    return static_cast<double>(longest);
+  };
+  Samples few_times;
+  Samples many_times;
+  while (state.KeepRunning()) {
+    few_times.Add(longest_hit(few.allocator()));
+    const double time = longest_hit(many.allocator());
+    many_times.Add(time);
+    state.SetIterationTime(time * 1e-9);
+  }
+  state.counters["few_ns"] = few_times.Median();
+  state.counters["many_ns"] = many_times.Median();
+}
+
 double HeapBytes() {
   const struct mallinfo2 heap = mallinfo2();
   return static_cast<double>(heap.uordblks + heap.hblkhd);
@@ -155,7 +188,7 @@ double HeapBytes() {
 
 // The blocks are tiny, so that the driver's own records of a few chunks add next to nothing. Tables
 // double, so the worst figure is sought over one doubling.
-void WeighBooks(const Bench& bench, benchmark::State& state) {
+void WeighBookkeeping(const Bench& bench, benchmark::State& state) {
   while (state.KeepRunning()) {
     const auto streams = MakeStreams(bench.gpu, 1);
     UnfragPeer unfrag(bench.gpu, streams);
@@ -177,11 +210,13 @@ void WeighBooks(const Bench& bench, benchmark::State& state) {
 void AddScaleBenchmarks(const Bench& bench) {
   bench.Add("scale/hit", 40 * kGiB, bench.rounds,
             [&](auto& state) { TimeHitsInCrowds(bench, state); });
+  bench.Add("scale/snapshot", 40 * kGiB, bench.rounds,
+            [&](auto& state) { TimeHitsBesideSnapshots(bench, state); });
   if (bench.gpu.simulator() != nullptr) {
     bench.Add("scale/remap_planning", 0, kRemaps,
               [&](auto& state) { TimePlanningInCrowds(bench, state); });
   }
-  bench.Add("scale/bookkeeping", kGiB, 1, [&](auto& state) { WeighBooks(bench, state); });
+  bench.Add("scale/bookkeeping", kGiB, 1, [&](auto& state) { WeighBookkeeping(bench, state); });
 }
 
 }  // namespace unfrag::tool

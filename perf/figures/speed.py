@@ -77,13 +77,13 @@ def _speed(runs: Runs) -> str:
 
 
 def _scale(runs: Runs) -> str:
-    hit, remap, books = (runs[f"scale/{name}"] for name in ("hit", "remap_planning", "bookkeeping"))
+    hit, remap, heap = (runs[f"scale/{name}"] for name in ("hit", "remap_planning", "bookkeeping"))
     lines = [
         ("Warm free and allocation, mean", hit, "ns"),
-        ("p50", hit, "p50_ns"),
         ("p99", hit, "p99_ns"),
         ("Worst pause", hit, "worst_ns"),
         ("Worst pause in a hit while the blocks pile up", hit, "worst_filling_ns"),
+        ("Worst pause beside a snapshot", runs["scale/snapshot"], "ns"),
         ("Planning a remap, p50", remap, "p50_ns"),
         ("Planning a remap, worst", remap, "worst_ns"),
     ]
@@ -92,11 +92,25 @@ def _scale(runs: Runs) -> str:
         few, many = run[f"few_{key}"], run[f"many_{key}"]
         rows.append([title, _duration(few), _duration(many), _times(many / few)])
     weight = paragraph(
-        f"Bookkeeping takes {books['bytes_per_block']:.0f} bytes of host memory for each of "
-        f"100,000 live blocks, and at most {books['worst_bytes_per_block']:.0f} from there to "
+        f"Bookkeeping takes {heap['bytes_per_block']:.0f} bytes of host memory for each of "
+        f"100,000 live blocks, and at most {heap['worst_bytes_per_block']:.0f} from there to "
         "200,000."
     )
     return f"{table(['Live blocks', '1,000', '100,000', 'Ratio'], rows)}\n\n{weight}"
+
+
+def _growth(runs: Runs) -> str:
+    cases = {
+        "gaps": "1,500 blocks, every other one freed, then 375 that fit no gap",
+        "streams": "One block on each of 100 streams",
+        "pools": "A miss beside 300 pools",
+    }
+    rows = []
+    for name, title in cases.items():
+        run = runs[f"growth/{name}"]
+        times = (_duration(run["few_ns"]), _duration(run["many_ns"]))
+        rows.append([title, *times, _times(run["slowdown"])])
+    return table(["Job", "Time", "At ten times the size", "Ratio"], rows)
 
 
 def _slow_driver(runs: Runs) -> str:
@@ -126,6 +140,7 @@ def sections(runs: Runs) -> dict[str, str]:
     return {
         "speed": _speed(runs),
         "scale": _scale(runs),
+        "growth": _growth(runs),
         "slow_driver": _slow_driver(runs),
         "kv_cache": _kv_cache(runs),
     }

@@ -50,7 +50,7 @@ TEST_F(AddressSpaceTest, PoolsThatComeAndGoReuseASmallAddressSpace) {
 TEST_F(AddressSpaceTest, EndlessRemappingStaysWithinTheFirstReservation) {
   constexpr uint64_t kChunk = 16 * kMiB;
   constexpr uint64_t kChunks = 64;
-  Start(kChunks * kChunk);
+  Start(kChunks * kChunk, "chunk=16MiB");
   Stream stream = NewAttachedStream();
   const char* wanted = std::getenv("UNFRAG_TEST_REMAPS");
   const uint64_t remaps = wanted != nullptr ? std::strtoull(wanted, nullptr, 10) : 3000;

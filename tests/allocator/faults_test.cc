@@ -61,6 +61,7 @@ TEST_P(FaultTest, OverflowingAndGivingTheHostBack) {
   Sweep([&] {
     Start(16 * kMiB, "overflow=64MiB");
     Stream stream = NewAttachedStream();
+    DropStep(KeepStep(kKiB, stream));
     void* weights = KeepStep(12 * kMiB, stream);
     void* first = KeepStep(6 * kMiB, stream);
     void* second = KeepStep(6 * kMiB, stream);

@@ -93,8 +93,27 @@ TEST_F(FootprintTest, ATrimLeavesOnlyWhatIsLive) {
   EXPECT_EQ(stats().address_bytes, 0U);
 }
 
+TEST_F(FootprintTest, ALoopThatTrimsGetsLargeChunksUntilItNeedsTheWholeDevice) {
+  Start(8 * kGiB);
+  const auto creates_in_a_step = [&] {
+    const uint64_t before = stats().driver.create;
+    Drop(Keep(2 * kGiB));
+    Must(allocator().Trim());
+    return stats().driver.create - before;
+  };
+  const uint64_t at_first = creates_in_a_step();
+  EXPECT_LE(4 * creates_in_a_step(), at_first);
+  std::vector<void*> gaps;
+  for (int i = 0; i < 800; ++i) {
+    Keep(4 * kMiB);
+    gaps.push_back(Keep(6 * kMiB));
+  }
+  for (void* gap : gaps) Drop(gap);
+  Keep(kGiB);
+}
+
 TEST_F(FootprintTest, ATrimStopsAtWhatItIsToldToKeep) {
-  Start(kGiB);
+  Start(kGiB, "chunk=16MiB");
   Drop(Keep(512 * kMiB));
   Must(allocator().Trim(kUnlimited));
   EXPECT_EQ(stats().host_waits, 0U);

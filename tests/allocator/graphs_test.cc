@@ -102,6 +102,84 @@ TEST_F(GraphsTest, AGraphKeepsItsAddressesAndPagesThroughRemapsAndTrims) {
   EXPECT_EQ(page(), page_at_capture);
 }
 
+class SideStreamsInACaptureTest : public GraphsTest {
+ protected:
+  void StartWithSideStream(uint64_t capacity) {
+    StartWithPool(capacity);
+    side_ = NewAttachedStream();
+  }
+
+  // A block that the side stream writes, after the capture's own.
+  absl::StatusOr<void*> UseOnTheSide() {
+    absl::StatusOr<void*> block = allocator().Allocate(64 * kMiB, stream_);
+    if (!block.ok()) return block;
+    Must(allocator().RecordUse(*block, side_));
+    const OwnCalls own;
+    Must(TestGpu().LaunchWrite(*block, 64 * kMiB, stream_));
+    OrderAfter(side_, stream_);
+    Must(TestGpu().LaunchWrite(*block, 64 * kMiB, side_));
+    return block;
+  }
+
+  Stream side_ = nullptr;
+};
+
+TEST_F(SideStreamsInACaptureTest, ABlockIsReusedOnceTheyHaveJoined) {
+  for (const int later_nodes : {0, 100}) {
+    StartWithSideStream(kGiB);
+    BeginCapture(stream_, pool_);
+    for (int round = 0; round < 32; ++round) {
+      Must(allocator().Free(Must(UseOnTheSide())));
+      OrderAfter(stream_, side_);
+      for (int node = 0; node < later_nodes; ++node) Scratch(512, stream_);
+    }
+    EndCapture(stream_)->Launch(NewRawStream());
+    EXPECT_LT(Physical(), 128 * kMiB);
+    StartOver();
+  }
+}
+
+TEST_F(SideStreamsInACaptureTest, UntilThenItIsNotAndTheErrorSaysWhy) {
+  StartWithSideStream(200 * kMiB);
+  BeginCapture(stream_, pool_);
+  for (int round = 0; round < 3; ++round) Must(allocator().Free(Must(UseOnTheSide())));
+  EXPECT_ERROR(UseOnTheSide(), kResourceExhausted, "record_stream");
+  OrderAfter(stream_, side_);
+  Scratch(128 * kMiB, stream_);
+  EndCapture(stream_)->Launch(NewRawStream());
+}
+
+TEST_F(SideStreamsInACaptureTest, AJoinSaysNothingOfWorkFromBeforeTheCapture) {
+  Sim();  // The work must not end by itself.
+  StartWithSideStream(kGiB);
+  void* early = Must(allocator().Allocate(64 * kMiB, stream_, {.pool = pool_}));
+  Must(allocator().RecordUse(early, side_));
+  Sim().launch(side_, AddressOf(early), 64 * kMiB, UNFRAG_SIM_WRITE);
+  BeginCapture(stream_, pool_);
+  Must(allocator().Free(early));
+  OrderAfter(side_, stream_);
+  OrderAfter(stream_, side_);
+  EXPECT_NE(Scratch(64 * kMiB, stream_), early);
+  EndCapture(stream_)->Launch(NewRawStream());
+}
+
+// Each keeps its output, as a server's graphs do, and needs two large blocks on the way.
+TEST_F(GraphsTest, GraphsThatShareAPoolFillTheGapsThatOthersLeave) {
+  StartWithPool(kGiB);
+  std::vector<std::unique_ptr<Graph>> graphs;
+  for (uint64_t size = 64 * kMiB; size > 0; size -= 8 * kMiB) {
+    BeginCapture(stream_, pool_);
+    void* input = Must(allocator().Allocate(size, stream_));
+    void* hidden = Must(allocator().Allocate(4 * size, stream_));
+    Must(allocator().Free(input));
+    Must(allocator().Free(hidden));
+    Scratch(5 * size, stream_);
+    Must(allocator().Allocate(size / 32, stream_));
+    graphs.push_back(EndCapture(stream_));
+  }
+  EXPECT_LE(Physical(), 324 * kMiB);
+}
+
 TEST_F(GraphsTest, APoolReturnsOnlyAfterItsLastGraphAndLastReplay) {
   StartWithPool(256 * kMiB);
   auto first = CaptureScratch(64 * kMiB);

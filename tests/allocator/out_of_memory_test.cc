@@ -17,7 +17,7 @@ class OutOfMemoryTest : public DeviceTest {
 
 TEST_F(OutOfMemoryTest, ThePartsOfTheDeviceAreEachRightAndAddUp) {
   Must(Sim().Configure("taken=100MiB"));
-  Start(kGiB, "slack=900%");
+  Start(kGiB, "slack=900%,chunk=16MiB");
   Stream stream = NewAttachedStream();
   const PoolId pool = Must(allocator().CreatePool());
   Must(allocator().PinPool(pool, Pin::kAddresses));

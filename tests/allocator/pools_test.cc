@@ -21,6 +21,12 @@ TEST_F(PoolsTest, AnOrdinaryPoolDoesNotStrandItsOwnMemory) {
   EXPECT_EQ(Physical(), 70 * kGiB);
 }
 
+TEST_F(PoolsTest, ASmallPoolTakesNoMoreThanItHoldsEvenOnALargeDevice) {
+  Start(80 * kGiB);
+  for (int i = 0; i < 10; ++i) Keep(2 * kMiB, nullptr, {.pool = NewPool()});
+  EXPECT_EQ(Physical(), 20 * kMiB);
+}
+
 TEST_F(PoolsTest, PoolsLendEachOtherTheirFreeChunks) {
   Start(256 * kMiB);
   const PoolId pool = NewPool();

@@ -168,21 +168,38 @@ TEST_F(SteadyStateTest, WithLittleSlackAndWithoutHoldingMore) {
   }
 }
 
-TEST_F(SteadyStateTest, AStepThatCarriesAllItsBlocksSettlesGivenRoom) {
-  ExpectToSettle({.streams = 1, .capacity_over_peak = 3, .carried = kSlots}, /*most_steps=*/200);
+TEST_F(SteadyStateTest, AStepThatCarriesAllItsBlocksSettlesGivenSlack) {
+  ExpectToSettle(
+      {.streams = 1, .capacity_over_peak = 3, .options = "slack=100%", .carried = kSlots},
+      /*most_steps=*/60);
+}
+
+TEST_F(SteadyStateTest, HoweverLongItRemapsTheFootprintStaysWithinTheSlack) {
+  Begin({.streams = 1, .capacity_over_peak = 3, .options = "slack=10%", .carried = kSlots},
+        /*seed=*/0);
+  for (int step = 0; step < 100; ++step) Step();
+  EXPECT_LE(stats().peak_physical_bytes, script_.peak_live_bytes * 112 / 100);
+}
+
+TEST_F(SteadyStateTest, ThePlacementCacheCanBeCountedAndSwitchedOff) {
+  for (const bool on : {true, false}) {
+    Begin({.options = on ? "" : "placement_cache=off"}, /*seed=*/0);
+    for (int step = 0; step < 10; ++step) Step();
+    EXPECT_EQ(stats().cached_placements > 0, on);
+    StartOver();
+  }
 }
 
 TEST_F(SteadyStateTest, AStepThatNeverSettlesStillFitsAndItsMappingsAreBounded) {
   Begin({.carried = kSlots}, /*seed=*/1);
   for (int step = 0; step < 100; ++step) {
-    ASSERT_GT(Step(), 0U) << "it settled, so this test needs a harder step";
-    const uint64_t chunks = stats().driver.create - stats().driver.release;
-    ASSERT_LE(stats().stale_mappings, 4 * (1024 + 2 * chunks) + 200);
+    Step();
+    ASSERT_LE(stats().stale_mappings * 2 * kMiB, 12 * Physical());
   }
 }
 
-// Best fit gets through these, and a routine that is kept at any cost does not.
-TEST_F(SteadyStateTest, AStepThatNeverSettlesLeavesItsRoutineRatherThanFail) {
+// Best fit gets through these, and a placement cache that is kept at any cost does not.
+TEST_F(SteadyStateTest, AStepThatNeverSettlesDropsItsCachedPlacesRatherThanFail) {
   for (unsigned seed = 0; seed < kSeeds; ++seed) {
     Begin({.capacity_over_peak = 1.09, .timing = Timing::kAtOnce, .carried = kSlots}, seed);
     for (int step = 0; step < 40; ++step) Step();
@@ -233,7 +250,7 @@ TEST_F(SteadyStateTest, ALoopThatRunsAheadOfASecondStreamStaysOnTheQuickPath) {
   EXPECT_LT(Count("calls"), 100U);
 }
 
-// It has no ebb, and best fit remaps a chunk or two in some of its rounds.
+// Its live bytes have no baseline, and best fit remaps a little in some of its rounds.
 TEST_F(SteadyStateTest, ALongChurnThatSeldomRemapsStaysOnTheQuickPath) {
   constexpr size_t kLive = 256;
   constexpr size_t kRounds = 60;

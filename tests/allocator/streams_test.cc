@@ -49,7 +49,8 @@ INSTANTIATE_TEST_SUITE_P(, AnyStreamTest, testing::Values(Attachment::kAttached,
 TEST_P(AnyStreamTest, FinishedMemoryPassesFromStreamToStream) {
   for (const bool slow_events : {false, true}) {
     if (slow_events) Must(Sim().Configure("slow_events=yes"));
-    Start(8 * kGiB);
+    // Work that only looks unfinished is worth a wait, which the default would not allow.
+    Start(8 * kGiB, slow_events ? "wait_slack=50%" : "");
     for (int i = 0; i < 32; ++i) {
       Stream stream = NewStream();
       Drop(Keep(kGiB, stream));
@@ -64,8 +65,22 @@ TEST_P(AnyStreamTest, FinishedMemoryPassesFromStreamToStream) {
   }
 }
 
-TEST_P(AnyStreamTest, BlocksUsedOnAHeldStreamDoNotPileUp) {
-  Start(4 * kGiB);
+TEST_P(AnyStreamTest, NoStreamWaitsUntilTheDeviceIsFull) {
+  Sim();  // The work must not end by itself.
+  Start(8 * kGiB);
+  Stream compute = NewStream();
+  Stream held = NewStream();
+  for (uint64_t i = 1; i <= 9; ++i) {
+    void* block = Keep(kGiB, compute);
+    ReadDeclared(block, held);
+    Drop(block);
+    EXPECT_EQ(Count("stream_waits") > 0, i == 9) << "block " << i;
+  }
+  EXPECT_EQ(stats().host_waits, 0U);
+}
+
+TEST_P(AnyStreamTest, WithAWaitSlackBlocksUsedOnAHeldStreamDoNotPileUp) {
+  Start(4 * kGiB, "wait_slack=50%");
   Stream compute = NewStream();
   Stream held = NewStream();
   for (int i = 0; i < 32; ++i) {

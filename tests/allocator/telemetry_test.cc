@@ -67,7 +67,7 @@ TEST_F(TelemetryTest, TheLargestBlocksComeWithCopiesOfTheirTags) {
 }
 
 TEST_F(TelemetryTest, ASnapshotTilesEachRegionAndShowsWhereChunksMoved) {
-  Start(256 * kMiB);
+  Start(256 * kMiB, "chunk=16MiB");
   Checkerboard(8, 32 * kMiB);
   Keep(100 * kMiB, nullptr, {.pool = Must(allocator().CreatePool("activations"))});
   const Snapshot snapshot = Must(allocator().TakeSnapshot());

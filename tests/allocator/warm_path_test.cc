@@ -1,4 +1,4 @@
-// Hits are free: no memory calls, no heap, no waiting behind other threads, and small books.
+// Hits are free: no memory calls, no heap, no waiting behind other threads, and little bookkeeping.
 
 #include <malloc.h>
 
@@ -29,6 +29,7 @@ using WarmPathTest = DeviceTest;
 
 TEST_F(WarmPathTest, HitsUseNoHeapAndNoDriverCallButARareFence) {
   Start(kGiB);
+
   Stream stream = NewAttachedStream();
   constexpr uint64_t kPairs = 20'000;
   const auto churn = [&] {

@@ -63,7 +63,7 @@ TEST_F(SleepTest, TwoModelsTakeTurnsAgainAndAgain) {
 }
 
 TEST_F(SleepTest, DroppedContentsAreNotCopiedAndTheAddressesWorkAgain) {
-  Start(200 * kMiB);
+  Start(200 * kMiB, "chunk=16MiB");
   const Model model = LoadModel();
   for (int twice = 0; twice < 2; ++twice) Must(Sleep(allocator(), model.pool, Contents::kDrop));
   for (int twice = 0; twice < 2; ++twice) Must(Wake(allocator(), model.pool));
@@ -78,7 +78,7 @@ TEST_F(SleepTest, DroppedContentsAreNotCopiedAndTheAddressesWorkAgain) {
 TEST_F(SleepTest, AWakeThatDoesNotFitCanBeTriedAgain) {
   // First the large blocks do not fit, and then only the small ones.
   for (const uint64_t squatter_bytes : {96 * kMiB, 64 * kMiB}) {
-    Start(192 * kMiB);
+    Start(192 * kMiB, "chunk=16MiB");
     const Model model = LoadModel();
     Must(Sleep(allocator(), model.pool, Contents::kKeep));
     void* squatter = Keep(squatter_bytes);
@@ -93,7 +93,7 @@ TEST_F(SleepTest, AWakeThatDoesNotFitCanBeTriedAgain) {
 }
 
 TEST_F(SleepTest, ASleepingBlockCanBeFreedButNoneAllocated) {
-  Start(200 * kMiB);
+  Start(200 * kMiB, "chunk=16MiB");
   const Model model = LoadModel(NewRawStream());
   Must(Sleep(allocator(), model.pool, Contents::kKeep));
   EXPECT_ERROR(allocator().Allocate(kKiB, nullptr, {.pool = model.pool}), kFailedPrecondition,

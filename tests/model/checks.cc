@@ -99,7 +99,7 @@ void Runner::CheckCounters() {
   }
 }
 
-// Leaves the allocator as it is: catching up with the device here would hide stale books.
+// Leaves the allocator as it is: catching up with the device here would hide stale records.
 void Runner::CheckEverything() {
   const absl::Status audit = allocator_->Audit();
   if (!audit.ok()) verdict_.Fail(audit.ToString());

@@ -26,7 +26,7 @@ class Generator {
     }
     const bool repeats = OneIn(4);
     while (!bytes_.empty()) {
-      if (repeats && OneIn(32)) AddLaps();
+      if (repeats && OneIn(32)) AddIterations();
       program_.operations.push_back(NextOperation());
     }
     return program_;
@@ -66,7 +66,7 @@ class Generator {
 
   void ChooseOptions() {
     std::vector<std::string>& options = program_.options;
-    options = {absl::StrCat("chunk=", Pick({2, 4, 4, 6, 8, 16}), "MiB")};
+    options = {OneIn(3) ? "chunk=auto" : absl::StrCat("chunk=", Pick({2, 4, 4, 6, 8, 16}), "MiB")};
     Sometimes(2, options, OneIn(4) ? "reuse=same_stream" : "reuse=declared_streams");
     Sometimes(2, options, OneIn(4) ? "slack=200%" : "slack=0");
     Sometimes(2, options, "wait_slack=0");
@@ -159,25 +159,26 @@ class Generator {
     }
   }
 
-  // The same blocks over and over, so that the allocator takes up a routine. The later laps change
-  // streams and alignments, and have anything at all happen in them.
-  void AddLaps() {
-    constexpr uint64_t kCalmLaps = 5;
-    std::vector<Operation> lap;
+  // The same blocks over and over, so that the allocator caches their places. The later iterations
+  // change streams and alignments, and have anything at all happen in them.
+  void AddIterations() {
+    constexpr uint64_t kCalmIterations = 5;
+    std::vector<Operation> iteration;
     AddFreesOfAll(program_.operations);
     const uint64_t pool = OneIn(4) ? 1 : 0;
     const uint64_t most_live = Pick({3, 5, 8, 12});
     for (uint64_t rows = 16 + Below(48); rows > 0; --rows) {
       const bool full = static_cast<uint64_t>(absl::c_count(in_use_, true)) >= most_live;
-      if (OneIn(4)) lap.push_back(Make(OneIn(2) ? Operation::kUse : Operation::kUseUndeclared));
-      lap.push_back(Make(full || OneIn(4) ? Operation::kFree : Operation::kAllocate));
-      if (lap.back().kind == Operation::kAllocate && OneIn(2)) lap.back().pool = pool;
+      if (OneIn(4))
+        iteration.push_back(Make(OneIn(2) ? Operation::kUse : Operation::kUseUndeclared));
+      iteration.push_back(Make(full || OneIn(4) ? Operation::kFree : Operation::kAllocate));
+      if (iteration.back().kind == Operation::kAllocate && OneIn(2)) iteration.back().pool = pool;
     }
-    AddFreesOfAll(lap);
-    const uint64_t laps = kCalmLaps + Below(8);
-    for (uint64_t done = 0; done < laps; ++done) {
-      for (Operation op : lap) {
-        if (done >= kCalmLaps && OneIn(8)) Disturb(op);
+    AddFreesOfAll(iteration);
+    const uint64_t iterations = kCalmIterations + Below(8);
+    for (uint64_t done = 0; done < iterations; ++done) {
+      for (Operation op : iteration) {
+        if (done >= kCalmIterations && OneIn(8)) Disturb(op);
         program_.operations.push_back(op);
       }
     }
@@ -190,7 +191,7 @@ class Generator {
     }
   }
 
-  // Seldom by another block, which would make the lap a new one.
+  // Seldom by another block, which would make the iteration a new one.
   void Disturb(Operation& op) {
     if (op.kind == Operation::kAllocate && OneIn(2)) {
       op.stream = Below(kStreamSlots);

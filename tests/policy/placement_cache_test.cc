@@ -32,7 +32,7 @@ class PlacementCacheTest : public testing::Test {
   }
 
   uint64_t drops_ = 0;
-  PlacementCache cache_{kSlot, drops_};
+  PlacementCache cache_{{kSlot}, drops_};
   Bytes baseline_;
   int length_ = 20;
   int remapped_chunks_ = 1;

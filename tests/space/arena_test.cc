@@ -13,7 +13,9 @@ TEST(ArenaTest, NeighboursMergeOnlyIfOneStreamCouldUseBoth) {
 
 TEST(ArenaTest, NeighboursMergeWhenTheirWorkEnds) {
   DrawnArena drawn("#123#");
-  drawn.arena.RevisePending([](const Span&) { return Pending(); });
+  const std::vector spans = {drawn.arena.Copy(drawn.At(1)), drawn.arena.Copy(drawn.At(2)),
+                             drawn.arena.Copy(drawn.At(3))};
+  drawn.arena.Refile(spans, [](Range, const Pending&) { return Pending(); });
   EXPECT_EQ(drawn.Draw(), "# ooo #");
   EXPECT_OK(drawn.arena.Audit());
 }
@@ -31,13 +33,23 @@ TEST(ArenaTest, AStreamFindsSettledMemoryAndItsOwnButNotAnothers) {
   EXPECT_EQ(found(2, StreamId::kNone), 0U);
 }
 
+TEST(ArenaTest, WhereStreamsCompeteAFreeLeavesItsSettledNeighboursToAll) {
+  DrawnArena drawn("#o#o#");
+  drawn.arena.SetContended(true);
+  drawn.At(2)->pending = DrawnArena::PendingOn(StreamId{1});
+  drawn.arena.Free(drawn.At(2));
+  EXPECT_EQ(drawn.Draw(), "# o 1 o #");
+  EXPECT_OK(drawn.arena.Audit());
+}
+
 TEST(ArenaTest, AnExactRangeIsTakenOnlyIfItIsReady) {
   const Range block = Range::At(DrawnArena::SlotAt(3), DrawnArena::kSlot);
   for (const char* picture : {"oo#2#", "ooo#o", "ooo.o"}) {
-    EXPECT_EQ(DrawnArena(picture).arena.TakeAt(block, StreamId{1}), nullptr) << picture;
+    EXPECT_EQ(DrawnArena(picture).arena.TakeAt(block, StreamId{1}, kFullSearch), nullptr)
+        << picture;
   }
   DrawnArena drawn("o#ooooo#");
-  drawn.arena.TakeAt(block, StreamId{1});
+  drawn.arena.TakeAt(block, StreamId{1}, kFullSearch);
   EXPECT_EQ(drawn.Draw(), "o # o # ooo #");
 }
 

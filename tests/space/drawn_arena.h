@@ -56,7 +56,7 @@ class DrawnArena {
     return span;
   }
 
-  Arena arena{PoolId::kDefault, {kSlot}, /*small_blocks=*/false};
+  Arena arena{PoolId::kDefault, {kSlot}};
 };
 
 }  // namespace unfrag::internal

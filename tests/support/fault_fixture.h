@@ -30,7 +30,7 @@ class FaultTest : public DeviceTest, public testing::WithParamInterface<Fault> {
   void Sweep(const std::function<void()>& workload);
 
   // Runs one operation, which returns a Status or a StatusOr. If that fails, the error must name
-  // the cause, the books must be as before, and a second try must succeed.
+  // the cause, the statistics must be as before, and a second try must succeed.
   template <typename Operation>
   auto Step(Operation operation, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
     const Stats before = BeginStep();

@@ -11,6 +11,9 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize=")
     set_tests_properties(tool_${name} PROPERTIES SKIP_RETURN_CODE 77
                          ENVIRONMENT UNFRAG_TOOL=$<TARGET_FILE:unfrag_tool>)
   endforeach()
+  unfrag_add_test(long_jobs_test SOURCES long_jobs_test.cc LIBRARIES unfrag_replay unfrag_workloads)
+  target_compile_definitions(long_jobs_test PRIVATE
+                             UNFRAG_TRACES="${PROJECT_SOURCE_DIR}/perf/traces")
 endif()
 
 # The fuzzers come with any Clang build under AddressSanitizer.

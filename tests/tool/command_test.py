@@ -17,7 +17,8 @@ LONG_JOBS = ["prefetch", "pipeline", "hooks", "kv-cache", "eviction"]
 
 class ReplayTest(ToolTest):
     def test_counts_what_a_remap_costs(self):
-        result = self.json("replay", self.write(CHECKERBOARD), "--capacity", "1 gb", "--verify")
+        flags = ("--capacity", "1 gb", "--options=chunk=16MiB", "--verify")
+        result = self.json("replay", self.write(CHECKERBOARD), *flags)
         self.assertEqual((result["device"], result["completed"]), ("sim", True))
         self.assertEqual(result["peak_live_bytes"], 1024 * MIB)
         self.assertEqual(result["peak_physical_bytes"], 1024 * MIB)
@@ -60,9 +61,9 @@ class ReplayTest(ToolTest):
 
         def repeated(times):
             text = "step,,,\n".join(steps[:2])
-            for lap in range(1, times + 1):
+            for copy in range(1, times + 1):
                 text += "step,,,\n" + "".join(
-                    f"{op},{int(block) + lap * 10**7},{size},{stream}\n"
+                    f"{op},{int(block) + copy * 10**7},{size},{stream}\n"
                     for op, block, size, stream in rows
                     if block in own
                 )

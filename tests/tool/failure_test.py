@@ -66,7 +66,8 @@ class FailedTraceTest(ToolTest):
 
     def test_a_nearly_full_device_is_not_blamed_on_the_little_that_is_stranded(self):
         rows = f"alloc,0,{1000 * MIB},0\nalloc,1,{MIB // 2},0\nalloc,2,{23 * MIB},0\n"
-        text = self.unfrag("replay", self.write(HEADER + rows), "--capacity=1GiB", status=1).stdout
+        flags = ("--capacity=1GiB", "--options=chunk=16MiB")
+        text = self.unfrag("replay", self.write(HEADER + rows), *flags, status=1).stdout
         self.assertRegex(text, "to help: use less memory.* need 1023.50 MiB, .* can hold 1.00 GiB")
 
     def test_extreme_refusals(self):

@@ -123,7 +123,7 @@ TEST_F(ReplayTest, ThePathsForAGpuAgreeWithTheSimulatorsCounts) {
     const RunResult budgeted = RunUnfrag(*as_gpu, trace, options).value();
     EXPECT_FALSE(budgeted.failure) << budgeted.failure->message;
     EXPECT_EQ(budgeted.counts.peak_physical_bytes, 64 * kMiB);
-    EXPECT_EQ(budgeted.counts.driver.create, 4);
+    EXPECT_EQ(budgeted.counts.driver.create, 64 / 2);
     EXPECT_GT(budgeted.stats.remapped_bytes, 0);
   }
   EXPECT_THAT(RunUnfrag(*as_gpu, trace, {.capacity_bytes = 62 * kMiB}).value(),

@@ -169,7 +169,7 @@ class Allocator:
         _native.call("mark_step", self._handle)
 
     def audit(self) -> None:
-        """Recounts all the books, and raises if they are wrong. Slow."""
+        """Recounts everything, and raises if a count is wrong. Slow."""
         _native.call("audit", self._handle)
 
     def _json(self, subject: str, *arguments: int) -> Any:

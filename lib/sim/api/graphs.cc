@@ -13,7 +13,9 @@ namespace unfrag::sim {
 namespace {
 
 CUresult DescribeCapture(Function function, CUstream handle, CUstreamCaptureStatus* status,
-                         cuuint64_t* id, CUgraph* graph) {
+                         cuuint64_t* id = nullptr, CUgraph* graph = nullptr,
+                         const CUgraphNode** dependencies = nullptr,
+                         size_t* dependency_count = nullptr) {
   return CallOnStream(function, handle, [&](Machine& machine, Stream& stream) {
     if (machine.captures.BlocksLegacy(stream)) return CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     const Capture* capture = stream.capture;
@@ -21,6 +23,9 @@ CUresult DescribeCapture(Function function, CUstream handle, CUstreamCaptureStat
     if (capture->invalidated) return Store(status, CU_STREAM_CAPTURE_STATUS_INVALIDATED);
     if (id != nullptr) *id = capture->id;
     if (graph != nullptr) *graph = capture->graph_handle;
+    const Capture::Nodes& nodes = capture->lanes[stream.lane].dependencies;
+    if (dependencies != nullptr) *dependencies = nodes.data();
+    if (dependency_count != nullptr) *dependency_count = nodes.size();
     return Store(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
   });
 }
@@ -78,16 +83,16 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
-  return DescribeCapture("cuStreamIsCapturing", handle, status, nullptr, nullptr);
+  return DescribeCapture("cuStreamIsCapturing", handle, status);
 }
 
-// Nodes are not modelled, so the list of dependencies is empty.
 CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** dependencies,
                                    size_t* dependency_count) {
   if (dependencies != nullptr) *dependencies = nullptr;
   if (dependency_count != nullptr) *dependency_count = 0;
-  return DescribeCapture("cuStreamGetCaptureInfo", stream, status, id, graph);
+  return DescribeCapture("cuStreamGetCaptureInfo", stream, status, id, graph, dependencies,
+                         dependency_count);
 }
 
 CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
@@ -95,6 +100,26 @@ CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* statu
                                    const CUgraphEdgeData_st** edges, size_t* dependency_count) {
   if (edges != nullptr) *edges = nullptr;
   return cuStreamGetCaptureInfo_v2(stream, status, id, graph, dependencies, dependency_count);
+}
+
+// Nodes are modelled only while their capture runs, and every edge is a plain one.
+CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* nodes,
+                                       CUgraphEdgeData_st* edges, size_t* count) {
+  return Call("cuGraphNodeGetDependencies", [&](Machine& machine) {
+    const Capture::Nodes* known = machine.captures.DependenciesOf(node);
+    if (known == nullptr || count == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    if (edges != nullptr) return CUDA_ERROR_NOT_SUPPORTED;
+    *count = nodes == nullptr ? known->size() : std::min(*count, known->size());
+    if (nodes != nullptr) std::copy_n(known->begin(), *count, nodes);
+    return CUDA_SUCCESS;
+  });
+}
+
+// cuda.h renames it, so the assembler is given its name directly.
+CUresult OldGetDependencies(CUgraphNode node, CUgraphNode* nodes,
+                            size_t* count) asm("cuGraphNodeGetDependencies");
+CUresult OldGetDependencies(CUgraphNode node, CUgraphNode* nodes, size_t* count) {
+  return cuGraphNodeGetDependencies_v2(node, nodes, nullptr, count);
 }
 
 CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {

@@ -15,6 +15,8 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* statu
 CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** dependencies,
                                    const CUgraphEdgeData_st** edges, size_t* dependency_count);
+CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* nodes,
+                                       CUgraphEdgeData_st* edges, size_t* count);
 CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx_st** green);
 CUresult cuStreamGetDevice(CUstream handle, CUdevice* device);
 }

@@ -63,6 +63,7 @@ inline constexpr FunctionInfo kFunctions[] = {
     {"cuGraphGetNodes"},
     {"cuGraphInstantiateWithFlags"},
     {"cuGraphLaunch"},
+    {"cuGraphNodeGetDependencies", FunctionInfo::kWork, {{12030, "_v2"}}},
     {"cuGraphRetainUserObject"},
     {"cuInit", FunctionInfo::kStartUp},
     {"cuIpcGetMemHandle"},

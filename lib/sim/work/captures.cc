@@ -18,7 +18,7 @@ bool UsesDevice(const Capture& capture, int device, bool blocking_only) {
 void Join(Capture& capture, Stream& stream) {
   stream.capture = &capture;
   stream.lane = capture.lanes.size();
-  capture.lanes.push_back({&stream, Capture::Progress(stream.lane + 1)});
+  capture.lanes.push_back({{Capture::Progress(stream.lane + 1)}, &stream});
   capture.graph->lanes = capture.lanes.size();
 }
 
@@ -104,7 +104,11 @@ CUresult Captures::Add(Stream& stream, Graph::Action action) {
   Capture& capture = *stream.capture;
   if (capture.invalidated) return kInvalidated;
   capture.graph->steps.push_back({stream.lane, std::move(action)});
-  if (capture.graph->steps.back().IsNode()) ++capture.lanes[stream.lane].progress[stream.lane];
+  if (!capture.graph->steps.back().IsNode()) return CUDA_SUCCESS;
+  Capture::Lane& lane = capture.lanes[stream.lane];
+  ++lane.progress[stream.lane];
+  const auto node = NewHandle<CUgraphNode>();
+  capture.nodes[node] = std::exchange(lane.dependencies, {node});
   return CUDA_SUCCESS;
 }
 
@@ -113,7 +117,8 @@ CUresult Captures::Record(Stream& stream, Event& event) {
   Capture& capture = *stream.capture;
   event.capture_id = capture.id;
   event.mark = capture.marks.size();
-  capture.marks.push_back(capture.lanes[stream.lane].progress);
+  const Capture::Place& place = capture.lanes[stream.lane];
+  capture.marks.push_back(place);
   return CUDA_SUCCESS;
 }
 
@@ -141,8 +146,13 @@ CUresult Captures::Wait(Stream& stream, const Event& event) {
     return Forbid(either, 54, "a capturing stream waits on an event of another capture",
                   CUDA_ERROR_STREAM_CAPTURE_MERGE);
   }
-  const Capture::Progress& mark = source->marks[event.mark];
-  Capture::Progress& progress = source->lanes[stream.lane].progress;
+  const auto& [mark, awaited] = source->marks[event.mark];
+  Capture::Place& place = source->lanes[stream.lane];
+  auto& [progress, dependencies] = place;
+  for (CUgraphNode node : awaited) {
+    if (std::count(dependencies.begin(), dependencies.end(), node) == 0)
+      dependencies.push_back(node);
+  }
   progress.resize(std::max(progress.size(), mark.size()));
   for (size_t lane = 0; lane < mark.size(); ++lane) {
     progress[lane] = std::max(progress[lane], mark[lane]);
@@ -155,6 +165,14 @@ bool Captures::BlocksLegacy(const Stream& stream) const {
          std::any_of(running_.begin(), running_.end(), [&](const Capture& capture) {
            return UsesDevice(capture, stream.device, true);
          });
+}
+
+const Capture::Nodes* Captures::DependenciesOf(CUgraphNode node) const {
+  for (const Capture& capture : running_) {
+    if (const auto found = capture.nodes.find(node); found != capture.nodes.end())
+      return &found->second;
+  }
+  return nullptr;
 }
 
 CUresult Captures::CheckUnsafeCall() {

@@ -7,6 +7,7 @@
 #include <list>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "lib/sim/base/ledger.h"
 #include "lib/sim/work/graphs.h"
 #include "lib/sim/work/streams.h"
@@ -16,9 +17,13 @@ namespace unfrag::sim {
 struct Capture {
   // For each lane, how many of its operations come before some place in the graph.
   using Progress = std::vector<size_t>;
-  struct Lane {
-    Stream* stream;
+  using Nodes = std::vector<CUgraphNode>;
+  struct Place {
     Progress progress;
+    Nodes dependencies;  // Of a node that is added here.
+  };
+  struct Lane : Place {
+    Stream* stream = nullptr;
   };
 
   uint64_t id = 0;
@@ -27,7 +32,8 @@ struct Capture {
   CUgraph graph_handle = nullptr;
   Graph* graph = nullptr;
   std::vector<Lane> lanes;
-  std::vector<Progress> marks;
+  std::vector<Place> marks;
+  absl::flat_hash_map<CUgraphNode, Nodes> nodes;
   bool invalidated = false;
 };
 
@@ -48,6 +54,8 @@ class Captures {
   CUresult Wait(Stream& stream, const Event& event);
 
   bool BlocksLegacy(const Stream& stream) const;
+  // Null unless the node belongs to a running capture.
+  const Capture::Nodes* DependenciesOf(CUgraphNode node) const;
 
   CUresult CheckUnsafeCall();
   CUresult CheckUsable(const Stream& stream);

@@ -30,7 +30,9 @@ absl::StatusOr<uint64_t> ApplyCapacity(const Gpu& gpu, const Trace& trace,
 // No chunk of a large block is shorter than this. A small block lies in two chunks at most, which
 // the pattern at its ends covers.
 uint64_t PatternStride(const Options& options) {
-  return std::max(std::bit_floor(options.chunk_bytes), ReplayOptions().pattern_stride);
+  const bool one_size = options.chunk_bytes != kAutomaticChunkBytes && options.overflow_bytes == 0;
+  return std::max(one_size ? std::bit_floor(options.chunk_bytes) : 0,
+                  ReplayOptions().pattern_stride);
 }
 
 }  // namespace

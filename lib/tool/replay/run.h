@@ -39,7 +39,7 @@ struct RunOptions {
   std::optional<uint64_t> capacity_bytes;
   Options allocator;
   Lag lag = Lag::kStep;
-  bool verify = false;  // Also audits the allocator's books at the end.
+  bool verify = false;  // Also audits the allocator at the end.
   std::function<void(const ReplayPosition&, Allocator&)> observer;
 };
 

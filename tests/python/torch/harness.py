@@ -90,7 +90,7 @@ def page_of(address):
 
 
 def assert_sound():
-    """The allocator's books balance, and no rule of the driver was broken."""
+    """The allocator's audit passes, and no rule of the driver was broken."""
     if torch.cuda.is_initialized() and torch.cuda.get_allocator_backend() == "unfrag":
         unfrag.allocator(0).audit()
     if not KERNELS_RUN:

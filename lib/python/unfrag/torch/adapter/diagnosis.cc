@@ -23,6 +23,9 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kHowTo = 
     {"lower the headroom", "lower headroom= in the variable UNFRAG."},
     {"turn remapping on", "take remap=off out of the variable UNFRAG."},
     {"trim before the capture", "call torch.cuda.empty_cache() before torch.cuda.graph."},
+    {"join each side stream",
+     "call wait_stream(side) on the tensor's own stream after each use that record_stream "
+     "declares."},
     {"destroy graphs",
      "del each torch.cuda.CUDAGraph and torch.cuda.MemPool that is done with, or give "
      "torch.cuda.graph the same pool= each time."},
