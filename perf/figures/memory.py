@@ -74,15 +74,13 @@ def _counter(title: str, trial: str, key: str, form: str = "{:,.0f}") -> Measure
 
 
 _HELD = Measure("Memory held", Trace.held)
-_HELD_AHEAD = Measure("Memory held with the host ahead", lambda t, name: t.held(name, "lagging"))
+_HELD_AHEAD = Measure("Held, host ahead", lambda t, name: t.held(name, "lagging"))
 _SPARE = Measure("Spare capacity needed", Trace.spare_needed)
 _FINISHES = Measure("Finishes", lambda t, name: t.allocators[name]["tight"]["completed"], "{:.0f}")
-_ROOMY_MS = _counter("Driver time, roomy", "roomy", "modelled_driver_ms", "{:,.0f} ms")
-_TIGHT_MS = _counter("Driver time, tight", "tight", "modelled_driver_ms", "{:,.0f} ms")
+_TIGHT_MS = _counter("Driver ms, tight", "tight", "modelled_driver_ms")
 _HOST_WAITS = _counter("Host waits, tight", "tight", "host_waits")
 _STREAM_WAITS = _counter("Stream waits, tight", "tight", "stream_waits")
-_LAGGING_WAITS = _counter("Stream waits, host ahead", "lagging", "stream_waits")
-_COSTS = (_ROOMY_MS, _TIGHT_MS, _HOST_WAITS, _STREAM_WAITS, _LAGGING_WAITS)
+_PAIRED = (_HELD, _HELD_AHEAD, _TIGHT_MS, _HOST_WAITS, _STREAM_WAITS)
 
 
 def read_traces(peers: dict[str, Any]) -> list[Trace]:
@@ -94,21 +92,15 @@ def read_traces(peers: dict[str, Any]) -> list[Trace]:
     return sorted(traces, key=lambda trace: trace.streams > 1)
 
 
-def _by_trace(measure: Measure, traces: list[Trace]) -> str:
-    rows = [[trace.name, *(measure.cell(trace, name) for name in NAMES)] for trace in traces]
-    return table(["Trace", *NAMES.values()], rows)
-
-
 def sections(traces: list[Trace]) -> dict[str, str]:
-    costs = [
-        [trace.name, *(" / ".join(cost.cell(trace, name) for name in _COUNTED) for cost in _COSTS)]
+    spare = [[trace.name, *(_SPARE.cell(trace, name) for name in NAMES)] for trace in traces]
+    pairs = [
+        [trace.name, *("/".join(one.cell(trace, name) for name in _COUNTED) for one in _PAIRED)]
         for trace in traces
     ]
     return {
-        "held": _by_trace(_HELD, traces),
-        "held_ahead": _by_trace(_HELD_AHEAD, traces),
-        "spare": _by_trace(_SPARE, traces),
-        "costs": table(["Trace", *(cost.title for cost in _COSTS)], costs),
+        "spare": table(["Trace", *NAMES.values()], spare),
+        "held": table(["Trace", *(measure.title for measure in _PAIRED)], pairs),
     }
 
 
@@ -146,7 +138,7 @@ def _totals(traces: list[Trace]) -> str:
         ("The same with the host ahead of the GPU, worst", _HELD_AHEAD, traces, max),
         ("Runs that finish with 3% to spare", _FINISHES, traces, sum),
         (f"Host waits in the {len(finished)} that both finish", _HOST_WAITS, finished, sum),
-        ("Modelled driver time in those", _TIGHT_MS, finished, sum),
+        ("Modelled driver time in those, ms", _TIGHT_MS, finished, sum),
     ]
     inputs = f"{len(traces) - len(recorded)} long jobs and {len(recorded)} recorded traces"
     return table(
@@ -173,7 +165,7 @@ def headline(traces: list[Trace]) -> str:
 def losses(traces: list[Trace]) -> list[str]:
     """Every cell of the tables in which a peer beats unfrag's default options."""
     found = []
-    for measure in (_HELD, _HELD_AHEAD, _SPARE, *_COSTS):
+    for measure in (_SPARE, *_PAIRED):
         for peer in measure.peers:
             lost = [
                 trace.name

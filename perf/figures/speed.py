@@ -66,14 +66,12 @@ def _speed(runs: Runs) -> str:
             _duration(run["unfrag_ns"]),
             _duration(run["rival_ns"]),
             _times(run["speedup"]),
-            f"{run['unfrag_calls']:.3f} / {run['rival_calls']:.3f}",
             _times(run["speedup_if_slow_calls"]),
         ]
         for run in _comparisons(runs).values()
     ]
-    header = ["Case", "unfrag", "PyTorch", "Speed-up", "Driver calls", "Modelled speed-up"]
-    price = _duration(runs["event_call"]["call_ns"])
-    return f"{table(header, rows)}\n\nRecording or querying an event took the simulator {price}."
+    header = ["Case", "unfrag", "PyTorch", "Speed-up", "Modelled speed-up"]
+    return table(header, rows)
 
 
 def _scale(runs: Runs) -> str:
@@ -81,7 +79,6 @@ def _scale(runs: Runs) -> str:
     lines = [
         ("Warm free and allocation, mean", hit, "ns"),
         ("p99", hit, "p99_ns"),
-        ("Worst pause", hit, "worst_ns"),
         ("Worst pause in a hit while the blocks pile up", hit, "worst_filling_ns"),
         ("Worst pause beside a snapshot", runs["scale/snapshot"], "ns"),
         ("Planning a remap, p50", remap, "p50_ns"),
