@@ -107,7 +107,8 @@ class Allocator {
 
   // Announces a capture: call before cudaStreamBeginCapture on the attached `stream`. Allocations
   // on streams in that capture come from `pool`, unless they name another, and pin it for as long
-  // as the graph or an executable made from it lives.
+  // as the graph or an executable made from it lives. Threads must take turns within one
+  // capture, as an allocation may read its graph.
   absl::Status BeginCapture(Stream stream, PoolId pool);
   // Call after cudaStreamEndCapture, whether it succeeded or not.
   absl::Status EndCapture(Stream stream);

@@ -71,7 +71,7 @@ struct Options {
   bool placement_cache = true;
 };
 
-// Applies settings such as "budget=24GiB,slack=1%,remap=off" to `base`.
+// Applies settings such as "budget=24GiB,overflow=8GiB" to `base`.
 absl::StatusOr<Options> ParseOptions(const std::string& text, Options base = {});
 
 // Reads "24GiB", "1.5 gb" or plain bytes. GB means GiB, as on a GPU's label.

@@ -37,7 +37,7 @@ absl::StatusOr<StreamProgress> Backing::Poll(StreamId viewer, Settling settling)
     for (const Address block : exports_->TakeEnded()) parts_.heap.EndExport(block);
   }
   UNFRAG_ASSIGN(const StreamProgress progress, parts_.streams.Poll(viewer));
-  policy_.NotePoll();
+
   parts_.heap.NotePoll();
   const std::vector<ListedArena> arenas = parts_.heap.ListedArenas();
   Settle(arenas, progress, viewer, settling);

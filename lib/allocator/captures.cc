@@ -39,7 +39,10 @@ absl::Status Captures::End(Stream stream) {
   parts_.heap.Divert(-1);
   captures_.erase(capture);
   parts_.streams.SetCapturing(any());
-  if (!any()) tied_.clear();
+  if (!any()) {
+    tied_.clear();
+    older_blocks_.clear();
+  }
   return absl::OkStatus();
 }
 
@@ -55,9 +58,31 @@ absl::StatusOr<PoolId> Captures::Route(Stream stream, PoolId wanted) {
   }
   if (!tied_.contains({info.id, pool})) {
     UNFRAG_TRY(parts_.driver.TieToGraph(info.graph, parts_.heap.GraphToken(pool)));
+    NoteOlderBlocks(pool);
     tied_.emplace(info.id, pool);
   }
   return pool;
+}
+
+bool Captures::PredatesCapture(PoolId pool, Range range) const {
+  bool noted = false;
+  for (const auto& [id, blocks] : older_blocks_) {
+    if (id == pool && blocks.Touches(range)) return true;
+    noted |= id == pool;
+  }
+  return !noted;
+}
+
+void Captures::NoteOlderBlocks(PoolId pool) {
+  BackingRanges blocks;
+  for (const RegionRecord& region : parts_.heap.Regions(pool)) {
+    for (const SpanRecord& span : region.spans) {
+      if (span.state == Span::State::kLive || !span.pending.UsableBy(span.pending.owner))
+        blocks.ranges.push_back(span.range);
+    }
+  }
+  absl::c_sort(blocks.ranges, [](Range a, Range b) { return a.begin < b.begin; });
+  older_blocks_.emplace_back(pool, std::move(blocks));
 }
 
 absl::Status Captures::Refuse(Stream stream, const char* action) const {

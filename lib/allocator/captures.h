@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "lib/allocator/parts.h"
+#include "lib/compaction/backing_ranges.h"
 
 namespace unfrag::internal {
 
@@ -27,6 +28,9 @@ class Captures {
   // The pool for an allocation on an attached stream that asked for `wanted`. If the stream is
   // capturing, that pool is now pinned by the graph.
   absl::StatusOr<PoolId> Route(Stream stream, PoolId wanted);
+  // Whether that part of a pool was in use before its capture first allocated there. The graph
+  // knows nothing of the work on it.
+  bool PredatesCapture(PoolId pool, Range range) const;
   // For memory that no graph could pin.
   absl::Status Refuse(Stream stream, const char* action) const;
 
@@ -37,6 +41,7 @@ class Captures {
     PoolId pool = PoolId::kDefault;
   };
 
+  void NoteOlderBlocks(PoolId pool);
   absl::StatusOr<CaptureInfo> Ask(Stream stream) const;
   absl::StatusOr<PoolId> AnnouncedPool(uint64_t capture) const;
 
@@ -44,6 +49,7 @@ class Captures {
   std::vector<Capture> captures_;
   // The pools that the graph of each capture pins already.
   absl::flat_hash_set<std::pair<uint64_t, PoolId>> tied_;
+  std::vector<std::pair<PoolId, BackingRanges>> older_blocks_;
 };
 
 }  // namespace unfrag::internal

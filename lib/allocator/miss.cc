@@ -30,6 +30,7 @@ Miss::Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request req
 
 absl::StatusOr<bool> Miss::Do(action::Poll) {
   UNFRAG_ASSIGN(progress_, backing_.Poll(request_.stream));
+  remapper_.ForgetRefusals();
   return true;
 }
 
@@ -41,15 +42,19 @@ absl::StatusOr<bool> Miss::Do(action::Reuse) {
 }
 
 absl::StatusOr<bool> Miss::Do(action::ReuseJoined) {
+  const auto only_in_graph = [&, &captures = backing_.captures()](Range range,
+                                                                  const Pending& work) {
+    return work.owner == request_.stream && !captures.PredatesCapture(request_.pool.id, range);
+  };
   StreamSet users;
   for (const Vacancy& span :
        parts_.heap.Copy(request_.arena, {.pending = Bytes(), .blocked_only = true})) {
-    if (span.pending.owner == request_.stream) users |= span.pending.streams;
+    if (only_in_graph(span.range, span.pending)) users |= span.pending.streams;
   }
   if (users.empty()) return false;
   UNFRAG_ASSIGN(const Progress joined, parts_.streams.JoinedInCapture(request_.stream, users));
-  const auto revise = [&](Range, Pending work) {
-    work.owner_ready |= work.owner == request_.stream && joined.CoversDeclared(work);
+  const auto revise = [&](Range range, Pending work) {
+    work.owner_ready |= only_in_graph(range, work) && joined.CoversDeclared(work);
     return work;
   };
   parts_.heap.RevisePending(request_.arena, revise, /*blocked_only=*/true);
@@ -68,9 +73,7 @@ absl::StatusOr<bool> Miss::Do(action::MeasureCapacity) {
 
 absl::StatusOr<bool> Miss::Do(action::ChooseChunkSize) {
   const ArenaRef old = request_.arena;
-  if (!request_.anywhere() || old.kind.small_blocks ||
-      request_.pool.purpose != PoolRules::Purpose::kGeneral)
-    return false;
+  if (!ChoosesArena() || old.kind.small_blocks) return false;
   Bytes pool_bytes;
   for (const ArenaRef arena : parts_.heap.ArenasOf(old.pool)) {
     if (!arena.kind.small_blocks) pool_bytes += parts_.heap.Measure(arena).backed;
@@ -88,14 +91,13 @@ absl::StatusOr<bool> Miss::Do(action::ChooseChunkSize) {
 }
 
 absl::StatusOr<bool> Miss::Do(action::ReleaseOldSizes) {
-  if (progress_.capturing || request_.arena != first_arena_ || first_arena_.kind.small_blocks)
+  if (progress_.capturing || view_.pinned || request_.arena != first_arena_ ||
+      first_arena_.kind.small_blocks)
     return false;
   const Bytes held = chunks_.physical();
   for (const ArenaRef old : untried_arenas_) {
-    if (old.kind.small_blocks || parts_.heap.Measure(old).settled < old.chunk_size()) continue;
-    UNFRAG_TRY(Reclaimer(parts_, chunks_)
-                   .ReleaseChunks(held.Beyond(request_.size), Location::kDevice,
-                                  [&](ChunkKind kind) { return kind == old.kind; }));
+    if (!old.kind.small_blocks)
+      UNFRAG_TRY(Reclaimer(parts_, chunks_).ReleaseFrom(old, request_.size));
   }
   return chunks_.physical() != held;
 }
@@ -150,6 +152,13 @@ absl::StatusOr<bool> Miss::Do(action::DropCache) {
 }
 
 absl::StatusOr<bool> Miss::Do(action::NextArena) {
+  if (untried_arenas_.empty() && view_.pinned && ChoosesArena()) {
+    // In a capture, it can have the default pool's free chunks only as they are.
+    const ChunkKind kind = parts_.heap.ArenaFor(PoolId::kDefault, request_.size).kind;
+    const std::vector<ArenaRef> own = parts_.heap.ArenasOf(request_.pool.id);
+    if (absl::c_none_of(own, [&](ArenaRef arena) { return arena.kind == kind; }))
+      untried_arenas_.push_back(parts_.heap.ArenaOfKind(request_.pool.id, kind));
+  }
   if (untried_arenas_.empty()) return false;
   request_.arena = untried_arenas_.back();
   untried_arenas_.pop_back();
@@ -225,7 +234,7 @@ MissView::Memory Miss::CountMemory(bool with_occupied) const {
 
 void Miss::StartOnDevice() {
   request_.arena = first_arena_;
-  if (request_.anywhere() && request_.pool.purpose == PoolRules::Purpose::kGeneral) {
+  if (ChoosesArena()) {
     untried_arenas_ = parts_.heap.ArenasOf(request_.pool.id);
     std::erase_if(untried_arenas_,
                   [&](ArenaRef arena) { return arena == first_arena_ || arena.kind.on_host(); });

@@ -60,6 +60,9 @@ class Miss {
 
   const MissView& Refresh();
   MissView::Memory CountMemory(bool with_occupied) const;
+  bool ChoosesArena() const {
+    return request_.anywhere() && request_.pool.purpose == PoolRules::Purpose::kGeneral;
+  }
   void StartOnDevice();
   void LookAtArena();
   bool TakeFreeRange();

@@ -18,21 +18,30 @@ absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
     chunks.push_back(chunk);
     excess = excess.Beyond(chunk->kind.size);
   }
-  std::vector<Extent> evictions;
   for (const auto& [arena, lends, dead] : parts_.heap.ListedArenas()) {
-    if (excess.empty() || !lends || !wanted(arena.kind)) continue;
-    for (Extent extent : SettledExtents(arena)) {
-      if (excess.empty()) break;
-      const Bytes taken = std::min(extent.range.size(), excess.RoundUp(arena.chunk_size()));
-      extent.range.begin = extent.range.end - taken;
-      excess = excess.Beyond(taken);
-      evictions.push_back(extent);
-    }
+    if (!excess.empty() && lends && wanted(arena.kind)) TakeSettled(arena, excess, chunks);
+  }
+  return ReleaseSpares(chunks);
+}
+
+absl::Status Reclaimer::ReleaseFrom(ArenaRef arena, Bytes wanted) {
+  std::vector<Chunk*> chunks;
+  TakeSettled(arena, wanted, chunks);
+  return ReleaseSpares(chunks);
+}
+
+void Reclaimer::TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<Chunk*>& chunks) {
+  std::vector<Extent> evictions;
+  for (Extent extent : SettledExtents(arena)) {
+    if (wanted.empty()) break;
+    const Bytes taken = std::min(extent.range.size(), wanted.RoundUp(arena.chunk_size()));
+    extent.range.begin = extent.range.end - taken;
+    wanted = wanted.Beyond(taken);
+    evictions.push_back(extent);
   }
   parts_.heap.Evict(evictions);
   for (const Extent& extent : evictions) chunks_.table().ListHomes(extent.range, chunks);
   MoveOut(evictions);
-  return ReleaseSpares(chunks);
 }
 
 absl::Status Reclaimer::ReleaseSpares(const std::vector<Chunk*>& chunks) {

@@ -20,6 +20,8 @@ class Reclaimer {
   absl::Status ReleaseChunks(
       Bytes keep, Location location = Location::kDevice,
       absl::FunctionRef<bool(ChunkKind)> among = [](ChunkKind) { return true; });
+  // Releases about `wanted` bytes of the free chunks of an arena that lends them.
+  absl::Status ReleaseFrom(ArenaRef arena, Bytes wanted);
   // Releases as many of these spares as the driver allows.
   absl::Status ReleaseSpares(const std::vector<Chunk*>& chunks);
   // Unmaps idle aliases, the oldest first, until `keep` are left.
@@ -37,6 +39,8 @@ class Reclaimer {
   void MoveOut(const std::vector<Extent>& evicted, StreamId stream = StreamId::kNone);
 
  private:
+  // Makes spares of free chunks, about `wanted` bytes of them, and lists them.
+  void TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<Chunk*>& chunks);
   void VacateSettled(ArenaRef arena);
   void AbandonEmptyRegions(ArenaRef arena, const Progress& done);
 

@@ -52,6 +52,12 @@ absl::StatusOr<bool> Remapper::Map(action::Map map) {
   }
 }
 
+void Remapper::ForgetRefusals() {
+  ceilings_.fill(Bytes(kUnlimited));
+  refusals_ = 0;
+  address_error_ = driver_refusal_ = absl::OkStatus();
+}
+
 absl::StatusOr<bool> Remapper::Revive(Address address) {
   const std::optional<Claimed> claimed =
       Prepare({.cached = address, .most_spans = SIZE_MAX}).value_or(std::nullopt);

@@ -27,6 +27,8 @@ class Remapper {
   // Takes `address`, if mappings that exist are enough for that.
   absl::StatusOr<bool> Revive(Address address);
 
+  // Before a poll, nothing could be given back to make room.
+  void ForgetRefusals();
   void SetCapacity(Bytes capacity) { promised_ = capacity; }
   Bytes capacity() const { return std::min(promised_, ceilings_[side()]); }
   Taken block() const { return block_; }

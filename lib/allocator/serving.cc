@@ -37,13 +37,16 @@ absl::StatusOr<Taken> Backing::Serve(const Request& request) {
 absl::StatusOr<Taken> Backing::ServeMiss(const Request& request, bool* waited) {
   CountMiss(parts_);
   const Situation::Overflow overflow = OverflowFor(request);
+  const bool may_overflow = overflow == Situation::Overflow::kAllowed;
+  const Bytes physical = chunks_.physical();
+  const bool poll_first = may_overflow || !request.anywhere() ||
+                          policy_.MustPoll(parts_.streams.count(), physical + request.size);
   Miss miss(parts_, *this, chunks_, request,
             {.under_pressure = policy_.under_pressure(),
-             .poll_first =
-                 policy_.TakeTurnToPoll(parts_.streams.count(), request.size, chunks_.physical()) ||
-                 !request.anywhere(),
-             .may_overflow = overflow == Situation::Overflow::kAllowed});
+             .poll_first = poll_first,
+             .may_overflow = may_overflow});
   UNFRAG_ASSIGN(const bool served, miss.Run(MissPolicy()));
+  if (poll_first) policy_.NotePolledMiss(physical, chunks_.physical());
   const Remapper& remapper = miss.remapper();
   policy_.NoteChurn(remapper.churn());
   if (miss.waited_when_full()) policy_.NotePressure();

@@ -26,11 +26,6 @@ Bytes FootprintPolicy::ChooseChunkSize(const ChunkNeed& need) {
       .RoundUp(need.granularity);
 }
 
-bool FootprintPolicy::TakeTurnToPoll(size_t streams, Bytes size, Bytes physical) {
-  missed_since_poll_ += size;
-  return streams <= kMostStreamsPolledAlways || missed_since_poll_ >= physical / kUnpolledParts;
-}
-
 FootprintPolicy::Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
   figures.peak_live_bytes =
       std::max(figures.peak_live_bytes, figures.live_bytes + figures.request_bytes);
@@ -48,7 +43,7 @@ void FootprintPolicy::NoteTrim(Bytes peak) {
   most_needed_ = std::max(most_needed_, peak);
   trimmed_ = !most_needed_.empty();
   under_pressure_ = false;
-  churn_ = churn_when_restored_ = Bytes();
+  churn_ = churn_when_restored_ = unpolled_limit_ = Bytes();
 }
 
 bool FootprintPolicy::TakeTurnToRestoreMappings() {

@@ -36,9 +36,14 @@ class FootprintPolicy {
 
   // For a pool's blocks over kLargestSmallBlock, from now on.
   Bytes ChooseChunkSize(const ChunkNeed& need);
-  // Whether a miss of `size` should ask the driver about the streams before it tries to grow.
-  bool TakeTurnToPoll(size_t streams, Bytes size, Bytes physical);
-  void NotePoll() { missed_since_poll_ = Bytes(); }
+  // Whether a miss that could grow the footprint to `physical` should first poll the streams.
+  bool MustPoll(size_t streams, Bytes physical) const {
+    return streams <= kMostStreamsPolledAlways || physical > unpolled_limit_;
+  }
+  // After a miss that did. If it grew all the same, the next ones may do so unasked.
+  void NotePolledMiss(Bytes before, Bytes after) {
+    unpolled_limit_ = after > before ? after + after / kUnpolledParts : Bytes();
+  }
 
   // Asks the public Policy. `growth` is the most that the request could add.
   Marks Decide(Policy::Figures figures, Bytes growth) const;
@@ -67,7 +72,7 @@ class FootprintPolicy {
   const bool automatic_chunks_;
   Bytes most_needed_;
   bool trimmed_ = false;
-  Bytes missed_since_poll_;
+  Bytes unpolled_limit_;
   Bytes freed_at_overflow_;
   uint64_t overflow_patience_ = kFirstOverflowPatience;
   bool overflow_released_ = false;

@@ -52,8 +52,8 @@ inline constexpr uint64_t kContendedParts = 200;
 // or this much if that is more.
 inline constexpr uint64_t kPollsPerPeak = 50;
 inline constexpr Bytes kLeastBytesPerPoll = MiB(64);
-// A poll asks the driver about every stream. With more than this many, misses share one,
-// until they have asked for this part of the footprint.
+// A poll asks the driver about every stream. With more than this many, one that did not spare
+// growth is not repeated until the footprint has grown by this part.
 inline constexpr size_t kMostStreamsPolledAlways = 32;
 inline constexpr uint64_t kUnpolledParts = 32;
 

@@ -162,6 +162,7 @@ void Arena::FileHole(Span* span) {
 
 void Arena::File(Span* span) {
   if (span->Is(State::kHole)) return holes_.File(span, /*last_resort=*/false);
+  NoteTick(span->pending);
   lanes_.For(span->pending).File(span, AtOpenEnd(span));
 }
 

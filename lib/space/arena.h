@@ -79,6 +79,7 @@ class Arena {
     lane.Remove(span);
     if (span->size > size) {
       Span* rest = Split(span, span->address + size);
+      NoteTick(rest->pending);
       lane.File(rest, AtOpenEnd(rest));
     }
     span->state = Span::State::kLive;

@@ -147,8 +147,7 @@ absl::StatusOr<Progress> StreamTracker::JoinedInCapture(StreamId viewer, StreamS
   UNFRAG_ASSIGN(const auto last, driver_.CaptureDependencies(ours->second.ref));
   Ancestors ancestors(driver_, last.value_or(Driver::Nodes()));
   const auto has_joined = [&](const Tracked& stream) -> absl::StatusOr<bool> {
-    // The graph knows nothing of work from before the capture.
-    if (stream.mode != Tracked::Mode::kAttached || !stream.fences.empty()) return false;
+    if (stream.mode != Tracked::Mode::kAttached) return false;
     UNFRAG_ASSIGN(const CaptureInfo theirs, driver_.GetCapture(stream.ref));
     if (theirs.state != capture.state || theirs.id != capture.id) return false;
     UNFRAG_ASSIGN(const auto nodes, driver_.CaptureDependencies(stream.ref));

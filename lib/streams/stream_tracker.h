@@ -57,6 +57,7 @@ class StreamTracker {
   // What is known already, with no driver call.
   StreamProgress Look(StreamId viewer) const;
   // What a capturing stream's next node will follow, if streams of `among` have joined it.
+  // It says nothing of their work outside the graph.
   absl::StatusOr<Progress> JoinedInCapture(StreamId viewer, StreamSet among);
   // Orders the stream's next work after `work`. Says whether that took a wait.
   absl::StatusOr<bool> OrderAfter(StreamId waiter, const Pending& work);

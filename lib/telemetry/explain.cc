@@ -73,9 +73,9 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
     }
   }
   if (situation.unjoined_bytes >= request_bytes) {
-    return "join each side stream before its blocks are freed: in a capture, a block given to "
-           "RecordUse (record_stream) is reused only once its own stream has waited for the "
-           "others, and if they were idle when the capture began.";
+    return "join each side stream before the next allocation: in a capture, a block given to "
+           "RecordUse (record_stream) is reused only if the capture allocated it, and its own "
+           "stream has since waited for the others.";
   }
   const bool budget_binds = usage.capacity_bytes == situation.budget_bytes;
   struct Cause {

@@ -149,18 +149,28 @@ TEST_F(SideStreamsInACaptureTest, UntilThenItIsNotAndTheErrorSaysWhy) {
   EndCapture(stream_)->Launch(NewRawStream());
 }
 
-TEST_F(SideStreamsInACaptureTest, AJoinSaysNothingOfWorkFromBeforeTheCapture) {
+TEST_F(SideStreamsInACaptureTest, AJoinSaysNothingOfWorkOutsideTheGraph) {
   Sim();  // The work must not end by itself.
   StartWithSideStream(kGiB);
   void* early = Must(allocator().Allocate(64 * kMiB, stream_, {.pool = pool_}));
   Must(allocator().RecordUse(early, side_));
-  Sim().launch(side_, AddressOf(early), 64 * kMiB, UNFRAG_SIM_WRITE);
   BeginCapture(stream_, pool_);
+  Sim().launch(side_, AddressOf(early), 64 * kMiB, UNFRAG_SIM_WRITE);
   Must(allocator().Free(early));
   OrderAfter(side_, stream_);
   OrderAfter(stream_, side_);
   EXPECT_NE(Scratch(64 * kMiB, stream_), early);
   EndCapture(stream_)->Launch(NewRawStream());
+}
+
+TEST_F(GraphsTest, ACaptureThatStartsSmallCanStillHaveEveryIdleChunk) {
+  StartWithPool(24 * kGiB);
+  Drop(Keep(22 * kGiB));
+  Finish();
+  BeginCapture(stream_, pool_);
+  Scratch(2 * kMiB, stream_);
+  Scratch(4 * kGiB, stream_);
+  EndCapture(stream_)->Launch(stream_);
 }
 
 // Each keeps its output, as a server's graphs do, and needs two large blocks on the way.

@@ -65,6 +65,19 @@ TEST_P(AnyStreamTest, FinishedMemoryPassesFromStreamToStream) {
   }
 }
 
+TEST_P(AnyStreamTest, ManyStreamsAreNoReasonToGrow) {
+  Start(8 * kGiB);
+  std::vector<Stream> streams(40);
+  for (Stream& stream : streams) Keep(4 * kMiB, stream = NewStream());
+  for (int i = 0; i < 500; ++i) {
+    void* block = Keep(4 * kMiB, streams[0]);
+    ReadDeclared(block, streams[1]);
+    Drop(block);
+    Finish();
+  }
+  EXPECT_LE(stats().peak_physical_bytes, 200 * kMiB);
+}
+
 TEST_P(AnyStreamTest, NoStreamWaitsUntilTheDeviceIsFull) {
   Sim();  // The work must not end by itself.
   Start(8 * kGiB);

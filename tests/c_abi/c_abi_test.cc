@@ -290,7 +290,7 @@ using Log = std::vector<std::string>;
 void Note(void* log, const std::string& line) { static_cast<Log*>(log)->push_back(line); }
 
 TEST_F(CAbi, VisitsASnapshotInOrder) {
-  Allocate(3 * kMiB, "weights", NewPool());
+  Allocate(2 * kMiB, "weights", NewPool());
   const unfrag_snapshot_visitor visitor = {
       sizeof(visitor),
       [](void* log, const unfrag_snapshot_pool* pool) {
@@ -305,7 +305,7 @@ TEST_F(CAbi, VisitsASnapshotInOrder) {
       [](void* log, const unfrag_snapshot_mapping*) { Note(log, "mapping"); }};
   Log log;
   EXPECT_C_OK(unfrag_visit_snapshot(allocator_, &visitor, &log));
-  EXPECT_THAT(log, ElementsAre("model", "chunks of 16", "weights", "mapping"));
+  EXPECT_THAT(log, ElementsAre("model", "chunks of 2", "weights", "mapping"));
   const unfrag_snapshot_visitor blind = {sizeof(blind)};
   EXPECT_C_OK(unfrag_visit_snapshot(allocator_, &blind, nullptr));
 }

@@ -20,14 +20,15 @@ add_test(NAME training_test COMMAND Python3::Interpreter -B -m tests.gpu.trainin
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 # Other suites again, on drivers that a GPU's may resemble. The tests left out show that a call
-# leaves work pending, which it cannot do where mapping waits.
+# leaves work pending, which it cannot do where mapping waits; or that several streams settle into
+# the same places, which promises.md does not claim there.
 function(unfrag_also_test_under settings program)
   string(MAKE_C_IDENTIFIER ${program}_under_${settings} name)
   add_test(NAME ${name} COMMAND ${program} ${ARGN})
   set_property(TEST ${name} PROPERTY ENVIRONMENT UNFRAG_SIM=${settings})
 endfunction()
 unfrag_also_test_under(vmm_waits=all allocator_test --gtest_brief=1
-                       --gtest_filter=-*OutlivesTheWorkThatUsesIt*:*ATrimOnAnotherDevice*)
+                       --gtest_filter=-*OutlivesTheWorkThatUsesIt*:*ATrimOnAnotherDevice*:*.WithRoom:*EachStreamRule)
 unfrag_also_test_under(vmm_waits=all buffers_test --gtest_brief=1)
 unfrag_also_test_under(vmm_waits=yes model_test --operations=200000)
 # Most tests fill a device to the last byte, which page tables make impossible.

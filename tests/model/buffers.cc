@@ -43,7 +43,7 @@ bool Runner::ResizeBuffer(const Operation& op) {
 
   const absl::Status status = CallInCompany([&] { return buffer.Resize(after, stream.handle); });
   if (block != nullptr) block->users.push_back({&stream, stream.generation});
-  const uint64_t chunk = buffer.max_size() <= 1 << 20 ? 0 : WholeChunks(options_.chunk_bytes);
+  const uint64_t chunk = absl::IsResourceExhausted(status) ? ChunkSizeAt(buffer.data()) : 0;
   const bool resized = Granted(
       status, WholeChunks(std::max(before, after), chunk) - WholeChunks(before, chunk),
       stream.captured || (pool.asleep && after > 0) ? Code::kFailedPrecondition : Code::kOk);

@@ -40,6 +40,17 @@ uint64_t Runner::ImmovableBytes() {
   return Succeeded(snapshot.status()) ? model_.ImmovableBytes(*snapshot) : 0;
 }
 
+uint64_t Runner::ChunkSizeAt(const void* address) {
+  const absl::StatusOr<Snapshot> snapshot = allocator_->TakeSnapshot();
+  if (!Succeeded(snapshot.status())) return 0;
+  for (const Snapshot::Pool& pool : snapshot->pools) {
+    for (const Snapshot::Region& region : pool.regions) {
+      if (region.address == reinterpret_cast<uint64_t>(address)) return region.chunk_bytes;
+    }
+  }
+  return 0;
+}
+
 // Some of the device is kept in reserve while overflow is on, but under a tenth.
 uint64_t Runner::BytesWithinReach(bool beside_reserve) {
   const uint64_t held = options_.remap ? ImmovableBytes() : DriverCount("physical_bytes");

@@ -82,6 +82,7 @@ class Runner {
   bool Granted(const absl::Status& status, uint64_t bytes, Code expected = Code::kOk);
   uint64_t Capacity();
   uint64_t ImmovableBytes();
+  uint64_t ChunkSizeAt(const void* address);
   uint64_t BytesWithinReach(bool beside_reserve = false);
   void TakePages(Extent& extent, const PoolModel& pool);
   void CheckPages(const Extent& extent);

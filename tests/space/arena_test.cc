@@ -53,6 +53,18 @@ TEST(ArenaTest, AnExactRangeIsTakenOnlyIfItIsReady) {
   EXPECT_EQ(drawn.Draw(), "o # o # ooo #");
 }
 
+TEST(ArenaTest, TheRestOfASpanKeepsItsTickKnownInTheMiddleOfAPoll) {
+  for (const size_t slot : {1, 2}) {
+    DrawnArena drawn("#111#");
+    const std::vector copies = {drawn.arena.Copy(drawn.At(1))};
+    drawn.arena.ForgetOldestTick();
+    drawn.arena.TakeAt(Range::At(DrawnArena::SlotAt(slot), DrawnArena::kSlot), StreamId{1},
+                       kFullSearch);
+    drawn.arena.Refile(copies, [](Range, const Pending&) { return Pending(); });
+    EXPECT_EQ(drawn.arena.oldest_tick(), DrawnArena::PendingOn(StreamId{1}).tick);
+  }
+}
+
 TEST(ArenaTest, TheOpenEndIsTakenLast) {
   DrawnArena drawn("ooo#o...");
   EXPECT_EQ(drawn.arena.Find(DrawnArena::kSlot, StreamId{1}, kQuickSearch), drawn.At(0));
