@@ -39,11 +39,13 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request, bool* waited) {
   const Situation::Overflow overflow = OverflowFor(request);
   const bool may_overflow = overflow == Situation::Overflow::kAllowed;
   const Bytes physical = chunks_.physical();
-  const bool poll_first = may_overflow || !request.anywhere() ||
-                          policy_.MustPoll(parts_.streams.count(), physical + request.size);
+  const size_t streams = parts_.streams.count();
+  const bool poll_first =
+      may_overflow || !request.anywhere() || policy_.MustPoll(streams, physical + request.size);
   Miss miss(parts_, *this, chunks_, request,
             {.under_pressure = policy_.under_pressure(),
              .poll_first = poll_first,
+             .streams = streams,
              .may_overflow = may_overflow});
   UNFRAG_ASSIGN(const bool served, miss.Run(MissPolicy()));
   if (poll_first) policy_.NotePolledMiss(physical, chunks_.physical());

@@ -1,15 +1,13 @@
 #include "lib/base/locks.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
+#include <algorithm>
 #include <chrono>
-#include <climits>
 #include <thread>
 
 namespace unfrag::internal {
 namespace {
+
+constexpr std::chrono::microseconds kNap(20);
 
 void Relax() {
 #if defined(__x86_64__)
@@ -21,35 +19,30 @@ void Relax() {
 
 }  // namespace
 
-// Backing off lets the holder run several operations on a warm cache. Sleeping in the end lets a
-// descheduled holder run at all.
+// Backing off lets the holder run many operations on a warm cache, which is why nobody wakes a
+// sleeper. Sleeping longer and longer leaves the cores to a holder that was descheduled.
 void SpinLock::Contend() {
   constexpr int kLongestSpin = 512;
-  // Unlock has no fence, so it can miss a thread that is just falling asleep.
-  constexpr timespec kLongestSleep = {.tv_nsec = 1'000'000};
+  constexpr int kLongestSleep = 32;
   waiters_.fetch_add(1, std::memory_order_relaxed);
   int spins = 32;
+  int sleeps = 0;
   do {
     if (spins <= kLongestSpin) {
       for (int i = 0; i < spins; ++i) Relax();
       spins *= 2;
     } else {
-      sleepers_.store(true);
-      syscall(SYS_futex, &held_, FUTEX_WAIT_PRIVATE, 1, &kLongestSleep);
+      std::this_thread::sleep_for(kNap * std::min(++sleeps, kLongestSleep));
     }
-  } while (held_.load(std::memory_order_relaxed) != 0 ||
-           held_.exchange(1, std::memory_order_acquire) != 0);
+  } while (held_.load(std::memory_order_relaxed) ||
+           held_.exchange(true, std::memory_order_acquire));
   waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
-void SpinLock::Wake() {
-  sleepers_.store(false);
-  syscall(SYS_futex, &held_, FUTEX_WAKE_PRIVATE, INT_MAX);
-}
-
 void SpinLock::LetWaitersIn() const {
-  if (waiters_.load(std::memory_order_relaxed) == 0) return;
-  std::this_thread::sleep_for(std::chrono::microseconds(20));
+  constexpr int kMostNaps = 3;
+  for (int nap = 0; nap < kMostNaps && waiters_.load(std::memory_order_relaxed) > 0; ++nap)
+    std::this_thread::sleep_for(kNap);
 }
 
 }  // namespace unfrag::internal

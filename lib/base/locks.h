@@ -5,7 +5,6 @@
 #define UNFRAG_LIB_BASE_LOCKS_H_
 
 #include <atomic>
-#include <cstdint>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -14,27 +13,21 @@
 
 namespace unfrag::internal {
 
-// For short sections that never call the driver. Unlocking takes no atomic exchange.
+// For short sections that never call the driver. Unlocking is a plain store.
 class ABSL_LOCKABLE SpinLock {
  public:
   void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
-    if (held_.exchange(1, std::memory_order_acquire) != 0) [[unlikely]]
+    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
       Contend();
   }
-  void Unlock() ABSL_UNLOCK_FUNCTION() {
-    held_.store(0, std::memory_order_release);
-    if (sleepers_.load(std::memory_order_relaxed)) [[unlikely]]
-      Wake();
-  }
+  void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
   // For a long job to call between its sections, or it would always be first to the lock.
   void LetWaitersIn() const;
 
  private:
   [[gnu::noinline]] void Contend();
-  [[gnu::noinline]] void Wake();
 
-  std::atomic<uint32_t> held_ = 0;
-  std::atomic<bool> sleepers_ = false;
+  std::atomic<bool> held_ = false;
   std::atomic<int> waiters_ = 0;
 };
 

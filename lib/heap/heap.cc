@@ -281,6 +281,11 @@ void Heap::NoteTrim() {
   peak_since_trim_ = counters_.live_bytes;
 }
 
+[[gnu::flatten]] void Heap::ForgetNewestSlowly() {
+  if (std::exchange(newest_freed_, false)) Recycle(blocks_.Find(newest_->address));
+  newest_ = nullptr;
+}
+
 void Heap::LookUpAgain(Stream stream) {
   const auto found = attached_.find(Canonical(stream));
   last_stream_ = stream;
@@ -329,12 +334,13 @@ void Heap::Discharge(Span* block) {
     CountKinds(*block, -1);
     Note(Event::Kind::kFree, *block, block->pending.owner);
   }
-  blocks_.Erase(blocks_.Find(block->address));
+
   if (block->Has(Span::kExtras)) extras_.erase(block->address);
   if (block->Has(Span::kOverflowed)) --pools_.at(block->live.arena->ref().pool).overflowed_blocks;
   // Nothing else can use a dedicated chunk, so it should go back soon.
   if (block->Has(Span::kDedicated)) timer_.MakeDue();
-  Recycle(block);
+  timer_.CountFree(block->size, block->pending);
+  Recycle(blocks_.Find(block->address));
 }
 
 Heap::Extras& Heap::ExtrasOf(Span* block) {

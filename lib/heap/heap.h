@@ -39,15 +39,24 @@ class Heap {
   // A plain block from the default pool, for an attached stream. Null if that takes any more.
   void* TryAllocate(uint64_t bytes, Stream stream) {
     const Bytes size = Bytes(bytes).RoundUp(kBlockStep);
-    const Section section(*this);
+    const Section section(*this, Section::kHit);
     const StreamId id = LookUp(stream);
     if (id == StreamId::kNone || diversions_ != 0) [[unlikely]]
       return nullptr;
     PoolArena& arena = default_pool_->ArenaFor(size);
-    Span* span = Hit(arena, {size, kBlockStep, id});
-    if (span == nullptr) [[unlikely]]
-      return nullptr;
-    Enter(span, arena, {bytes, id});
+    Span* span = newest_;
+    if (newest_freed_ && span->size == size && span->pending.owner == id) {
+      newest_freed_ = false;
+      span->pending.tick = 0;
+      CountAllocation(span, arena, bytes);
+    } else {
+      ForgetNewest();
+      span = Hit(arena, {size, kBlockStep, id});
+      if (span == nullptr) [[unlikely]]
+        return nullptr;
+      Enter(span, arena, {bytes, id});
+    }
+    newest_ = arena.cache.active() ? nullptr : span;
     return span->address.pointer();
   }
   // Any block. Null if it takes a miss, or `may_be_capturing` and a capture has been announced.
@@ -57,18 +66,21 @@ class Heap {
   // Frees a block that needs nothing but a stamp, provided that it belongs to `stream` if one is
   // named. Otherwise does nothing and returns false.
   bool TryFree(Address address, std::optional<Stream> stream, MaintenanceDue& due) {
-    const Section section(*this);
-    Span** link = blocks_.Find(address);
+    const Section section(*this, Section::kHit);
+    const bool is_newest = newest_ != nullptr && newest_->address == address && !newest_freed_;
+    if (!is_newest) ForgetNewest();
+    Span** link = is_newest ? &newest_ : blocks_.Find(address);
     Span* block = *link;
     if (block == nullptr || block->flags != 0 ||
         (stream && LookUp(*stream) != block->pending.owner)) [[unlikely]]
       return false;
-    blocks_.Erase(link);
     counters_.live_bytes -= block->live.requested;
     block->pending.tick = streams_.now();
     Note(Event::Kind::kFree, *block, block->pending.owner);
-    Recycle(block);
+    timer_.CountFree(block->size, block->pending);
     due = timer_.TakeDue();
+    newest_freed_ = is_newest;
+    if (!is_newest) Recycle(link);
     return true;
   }
 
@@ -197,8 +209,13 @@ class Heap {
   // Holds the lock. Events that were noted meanwhile are written once it is let go.
   class ABSL_SCOPED_LOCKABLE Section {
    public:
-    explicit Section(const Heap& heap) ABSL_EXCLUSIVE_LOCK_FUNCTION(heap.lock_) : heap_(heap) {
+    enum Purpose { kHit, kOther };
+
+    explicit Section(const Heap& heap, Purpose purpose = kOther)
+        ABSL_EXCLUSIVE_LOCK_FUNCTION(heap.lock_) ABSL_NO_THREAD_SAFETY_ANALYSIS : heap_(heap) {
       heap.lock_.Lock();
+      // It only completes a free that has been counted already.
+      if (purpose != kHit && heap.newest_ != nullptr) const_cast<Heap&>(heap).ForgetNewestSlowly();
     }
     ~Section() ABSL_UNLOCK_FUNCTION() {
       const bool noted = heap_.noted_;
@@ -251,17 +268,21 @@ class Heap {
 
   void Enter(Span* span, PoolArena& arena, const NewBlock& block) UNFRAG_LOCKED {
     span->live.arena = &arena;
-    span->live.requested = block.bytes;
     span->pending = {.streams = StreamSet(block.owner), .owner = block.owner, .owner_ready = true};
     span->flags = block.flags;
     blocks_.Insert(span);
+    CountAllocation(span, arena, block.bytes);
+    if (block.flags != 0) CountKinds(*span, +1);
+    if (block.tag != nullptr && *block.tag != '\0') ExtrasOf(span).tag = block.tag;
+  }
+
+  void CountAllocation(Span* span, PoolArena& arena, uint64_t requested) UNFRAG_LOCKED {
+    span->live.requested = requested;
     if (cache_placements_ && arena.cache.Observe(arena.live_bytes() - span->size, span->range()))
       ++counters_.cached_placements;
     ++counters_.allocations;
-    AddLive(block.bytes);
-    if (block.flags != 0) CountKinds(*span, +1);
-    if (block.tag != nullptr && *block.tag != '\0') ExtrasOf(span).tag = block.tag;
-    Note(Event::Kind::kAllocate, *span, block.owner);
+    AddLive(requested);
+    Note(Event::Kind::kAllocate, *span, span->pending.owner);
   }
 
   void AddLive(uint64_t requested) UNFRAG_LOCKED {
@@ -270,11 +291,18 @@ class Heap {
     peak_since_trim_ = std::max(peak_since_trim_, counters_.live_bytes);
   }
 
-  void Recycle(Span* block) UNFRAG_LOCKED {
+  // Takes a link of the block table.
+  void Recycle(Span** link) UNFRAG_LOCKED {
+    Span* block = *link;
     auto& arena = static_cast<PoolArena&>(*block->live.arena);
-    timer_.CountFree(block->size, block->pending);
+    blocks_.Erase(link);
     arena.Free(block);
     List(arena);
+  }
+
+  void ForgetNewest() UNFRAG_LOCKED {
+    if (newest_freed_) ForgetNewestSlowly();
+    newest_ = nullptr;
   }
 
   void List(PoolArena& arena) UNFRAG_LOCKED {
@@ -287,6 +315,7 @@ class Heap {
       Queue(kind, block, stream);
   }
 
+  [[gnu::noinline]] void ForgetNewestSlowly() UNFRAG_LOCKED;
   [[gnu::noinline]] void LookUpAgain(Stream stream) UNFRAG_LOCKED;
   [[gnu::noinline]] Span* HitCachedPlace(PoolArena& arena, Shape shape) UNFRAG_LOCKED;
   [[gnu::noinline]] void AddToList(PoolArena& arena) UNFRAG_LOCKED;
@@ -329,6 +358,10 @@ class Heap {
   Stream last_stream_ ABSL_GUARDED_BY(lock_) = nullptr;
   StreamId last_id_ ABSL_GUARDED_BY(lock_) = StreamId::kNone;
   Pool* default_pool_ ABSL_GUARDED_BY(lock_) = nullptr;
+  // The block of the last hit, if nothing else has happened since. Once freed it is not merged at
+  // once, as the next request is often the same again, and would only cut it out anew.
+  Span* newest_ ABSL_GUARDED_BY(lock_) = nullptr;
+  bool newest_freed_ ABSL_GUARDED_BY(lock_) = false;
   BlockTable blocks_ ABSL_GUARDED_BY(lock_);
   MaintenanceTimer timer_ ABSL_GUARDED_BY(lock_);
   Bytes freed_at_poll_ ABSL_GUARDED_BY(lock_);

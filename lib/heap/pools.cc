@@ -107,9 +107,9 @@ std::vector<ListedArena> Heap::ListedArenas() {
     const Pool& pool = pools_.at(key.first);
     const ListedArena listed = {arena->ref(), pool.lends(), pool.dead()};
     // The default pool always stays, so that its frees never add to the list.
-    arena->listed =
-        pool.id == PoolId::kDefault || listed.dead || arena->lanes().any_pending() ||
-        (listed.lends && arena->lanes().settled().First(arena->chunk_size()) != nullptr);
+    arena->listed = pool.id == PoolId::kDefault || listed.dead || arena->lanes().any_pending() ||
+                    (listed.lends &&
+                     arena->lanes().settled().Find(arena->chunk_size(), kFullSearch) != nullptr);
     if (arena->listed) arenas.push_back(listed);
     entry = arena->listed ? std::next(entry) : listed_.erase(entry);
     if (++visited % kArenasPerSection != 0) continue;

@@ -31,6 +31,11 @@ bool WaitingBeatsTrading(const MissView& view) {
   return !view.streams_may_wait && !view.waited_on_host && view.other_cache_waits;
 }
 
+// A stream that waits does so for every other, and frees memory for itself alone.
+bool HostWaitIsCheaper(const MissView& view) {
+  return view.streams > kMostStreamsToWaitFor && view.full();
+}
+
 Bytes BytesPerPoll(const MissView& view) {
   return std::max(kLeastBytesPerPoll, view.peak_live / kPollsPerPeak);
 }
@@ -149,7 +154,8 @@ std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMem
     case Step::kWaitUnderPressure:
       // Once streams have to wait anyway, a wait for a range that fits beats a remap: remaps leave
       // part-used chunks behind, and at the limit those are what makes a job fail.
-      return If(view.under_pressure && view.full(), action::WaitForRange());
+      return If(view.under_pressure && view.full() && !HostWaitIsCheaper(view),
+                action::WaitForRange());
     case Step::kDecide:
       return action::Decide();
     case Step::kMapAsPreferred:
@@ -157,9 +163,9 @@ std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMem
     case Step::kLeaveIfHopeless:
       return If(CannotFit(view, count(false)), action::NextArena());
     case Step::kWaitForRange:
-      return action::WaitForRange();
+      return If(!HostWaitIsCheaper(view), action::WaitForRange());
     case Step::kWaitForOldest:
-      return action::WaitForOldest();
+      return If(!HostWaitIsCheaper(view), action::WaitForOldest());
     case Step::kMapAndWaitAgain:
       if (progressed) next_ -= 2;
       return If(progressed, as_preferred);

@@ -39,6 +39,7 @@ struct MissView {
   bool streams_may_wait = true;  // If not, only the host's wait passes memory to another stream.
   bool under_pressure = false;
   bool poll_first = true;
+  size_t streams = 0;
   bool may_overflow = false;  // Until the reserve is used.
   bool on_host = false;
   bool capturing = false;

@@ -27,7 +27,7 @@ inline constexpr uint64_t kLeastChunksPerRegion = 16;
 inline constexpr Bytes kPlentyOfAddresses = MiB(8 << 20);
 
 // A long job lets go of the heap's lock after this many spans, or arenas.
-inline constexpr size_t kSpansPerSection = 256;
+inline constexpr size_t kSpansPerSection = 128;
 inline constexpr size_t kArenasPerSection = 64;
 
 // --- Chunk sizes ---
@@ -55,7 +55,10 @@ inline constexpr Bytes kLeastBytesPerPoll = MiB(64);
 // A poll asks the driver about every stream. With more than this many, one that did not spare
 // growth is not repeated until the footprint has grown by this part.
 inline constexpr size_t kMostStreamsPolledAlways = 32;
-inline constexpr uint64_t kUnpolledParts = 32;
+inline constexpr uint64_t kUnpolledParts = 16;
+
+// With more than this many, the host waits on a full device in place of a stream.
+inline constexpr size_t kMostStreamsToWaitFor = 128;
 
 // --- Footprint ---
 

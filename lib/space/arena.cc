@@ -131,7 +131,7 @@ bool Arena::Refile(absl::Span<const Vacancy> spans,
                    absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise,
                    bool merge_settled) {
   // Merging destroys spans, so every one is set aside before any is filed again.
-  absl::InlinedVector<Span*, 256> revised;
+  absl::InlinedVector<Span*, 128> revised;
   for (const Vacancy& copy : spans) {
     Span* span = copy.span;
     if (!span->Is(State::kFree) || span->pending.settled()) continue;

@@ -46,8 +46,9 @@ std::vector<Gpu::Owned<CUstream_st>> MakeStreams(const Gpu& gpu, size_t count) {
   return streams;
 }
 
-UnfragPeer::UnfragPeer(const Gpu& gpu, absl::Span<const Gpu::Owned<CUstream_st>> attached)
-    : allocator_(Require(Allocator::Create(gpu.AllocatorOptions()))) {
+UnfragPeer::UnfragPeer(const Gpu& gpu, absl::Span<const Gpu::Owned<CUstream_st>> attached,
+                       const Options& options)
+    : allocator_(Require(Allocator::Create(gpu.AllocatorOptions(options)))) {
   for (const auto& stream : attached) Require(allocator_->AttachStream(stream.get()));
 }
 
@@ -67,6 +68,21 @@ bool UnfragPeer::RecordUse(void* block, CUstream stream) {
 
 int64_t WallNow() { return ReadClock(CLOCK_MONOTONIC); }
 int64_t ThreadNow() { return ReadClock(CLOCK_THREAD_CPUTIME_ID); }
+
+void CompareSizes(benchmark::State& state, const std::function<double()>& few,
+                  const std::function<double()>& many) {
+  Samples few_times;
+  Samples many_times;
+  while (state.KeepRunning()) {
+    few_times.Add(few());
+    const double time = many();
+    many_times.Add(time);
+    state.SetIterationTime(time * 1e-9);
+  }
+  state.counters["few_ns"] = few_times.Median();
+  state.counters["many_ns"] = many_times.Median();
+  state.counters["slowdown"] = many_times.Median() / few_times.Median();
+}
 
 double Samples::Quantile(double fraction) {
   if (values_.empty()) Fail(absl::InternalError("nothing was measured"));

@@ -63,7 +63,8 @@ std::vector<Gpu::Owned<CUstream_st>> MakeStreams(const Gpu& gpu, size_t count);
 class UnfragPeer final : public Peer {
  public:
   // The streams to attach must outlive it.
-  UnfragPeer(const Gpu& gpu, absl::Span<const Gpu::Owned<CUstream_st>> attached);
+  UnfragPeer(const Gpu& gpu, absl::Span<const Gpu::Owned<CUstream_st>> attached,
+             const Options& options = {});
 
   void* Allocate(size_t bytes, CUstream stream) override;
   void Free(void* block, size_t bytes, CUstream stream) override;
@@ -80,6 +81,10 @@ class UnfragPeer final : public Peer {
 // disturb it less, but it takes a system call to read.
 int64_t WallNow();
 int64_t ThreadNow();
+
+// Takes turns at two jobs that return nanoseconds, and reports their medians and the ratio.
+void CompareSizes(benchmark::State& state, const std::function<double()>& few,
+                  const std::function<double()>& many);
 
 // Measurements of one thing.
 class Samples {

@@ -52,26 +52,14 @@ double TimeMissBesidePools(const Gpu& gpu, size_t pools) {
   return times.Median();
 }
 
-void CompareSizes(const Bench& bench, SizedJob job, size_t few, benchmark::State& state) {
-  Samples few_times;
-  Samples many_times;
-  while (state.KeepRunning()) {
-    few_times.Add(job(bench.gpu, few));
-    const double time = job(bench.gpu, 10 * few);
-    many_times.Add(time);
-    state.SetIterationTime(time * 1e-9);
-  }
-  state.counters["few_ns"] = few_times.Median();
-  state.counters["many_ns"] = many_times.Median();
-  state.counters["slowdown"] = many_times.Median() / few_times.Median();
-}
-
 }  // namespace
 
 void AddGrowthBenchmarks(const Bench& bench) {
   const auto add = [&](const char* name, uint64_t needed_bytes, SizedJob job, size_t few) {
-    bench.Add(name, needed_bytes, std::min(bench.rounds, 5),
-              [&bench, job, few](auto& state) { CompareSizes(bench, job, few, state); });
+    bench.Add(name, needed_bytes, std::min(bench.rounds, 5), [&bench, job, few](auto& state) {
+      CompareSizes(
+          state, [&] { return job(bench.gpu, few); }, [&] { return job(bench.gpu, 10 * few); });
+    });
   };
   add("growth/gaps", 900 * kGiB, TimeGaps, 1500);
   add("growth/streams", 40 * kGiB, TimeOneBlockOnEachStream, 100);

@@ -16,13 +16,14 @@ namespace {
 constexpr size_t kFewBlocks = 1'000;
 constexpr size_t kManyBlocks = 100'000;
 
-// An allocator that holds many blocks, with a gap after every fourth on average.
+// An allocator that holds many blocks, with a gap after every fourth on average. Its chunks keep
+// their size under a budget.
 class Crowd {
  public:
   // `now_and_then` is called `times` times, evenly spread among the allocations.
   Crowd(const Gpu& gpu, size_t blocks, uint64_t least_bytes, uint64_t most_bytes, size_t times = 0,
         const std::function<void*(Allocator&)>& now_and_then = nullptr)
-      : streams_(MakeStreams(gpu, 1)), unfrag_(gpu, streams_) {
+      : streams_(MakeStreams(gpu, 1)), unfrag_(gpu, streams_, {.chunk_bytes = 16 * kMiB}) {
     std::mt19937_64 random;
     std::vector<void*> gaps;
     for (size_t kept = 0, called = 0; kept < blocks;) {
@@ -150,35 +151,32 @@ void TimePlanningInCrowds(const Bench& bench, benchmark::State& state) {
   state.counters["many_worst_ns"] = many_times.Most();
 }
 
-// Each round gives the longest hit during one snapshot, which another thread takes.
+// The hits that are held up while another thread takes a snapshot. Their median is the length of a
+// batch; their worst, by the wall clock, would only show the scheduler.
 void TimeHitsBesideSnapshots(const Bench& bench, benchmark::State& state) {
-  Crowd few(bench.gpu, kFewBlocks, 512, 2 * kMiB);
-  Crowd many(bench.gpu, kManyBlocks, 512, 2 * kMiB);
-  const auto longest_hit = [](Allocator& allocator) {
+  constexpr int64_t kHeldUpNanoseconds = 2'000;
+  const auto median_pause = [](Allocator& allocator) {
     Require(allocator.Free(Require(allocator.Allocate(kKiB))));
     std::atomic<bool> taken = false;
     const std::jthread reporter([&] {
       Require(allocator.TakeSnapshot());
       taken = true;
     });
-    int64_t longest = 0;
-    do {
+    Samples pauses;
+    pauses.Add(kHeldUpNanoseconds);
+    while (!taken) {
       const int64_t start = WallNow();
       Require(allocator.Free(Require(allocator.Allocate(kKiB))));
-      longest = std::max(longest, WallNow() - start);
-    } while (!taken);
-    return static_cast<double>(longest);
+      const int64_t time = WallNow() - start;
+      if (time > kHeldUpNanoseconds) pauses.Add(static_cast<double>(time));
+    }
+    return pauses.Median();
   };
-  Samples few_times;
-  Samples many_times;
-  while (state.KeepRunning()) {
-    few_times.Add(longest_hit(few.allocator()));
-    const double time = longest_hit(many.allocator());
-    many_times.Add(time);
-    state.SetIterationTime(time * 1e-9);
-  }
-  state.counters["few_ns"] = few_times.Median();
-  state.counters["many_ns"] = many_times.Median();
+  Crowd few(bench.gpu, kFewBlocks, 512, 2 * kMiB);
+  Crowd many(bench.gpu, kManyBlocks, 512, 2 * kMiB);
+  CompareSizes(
+      state, [&] { return median_pause(few.allocator()); },
+      [&] { return median_pause(many.allocator()); });
 }
 
 double HeapBytes() {

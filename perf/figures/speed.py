@@ -80,7 +80,7 @@ def _scale(runs: Runs) -> str:
         ("Warm free and allocation, mean", hit, "ns"),
         ("p99", hit, "p99_ns"),
         ("Worst pause in a hit while the blocks pile up", hit, "worst_filling_ns"),
-        ("Worst pause beside a snapshot", runs["scale/snapshot"], "ns"),
+        ("Median pause beside a snapshot", runs["scale/snapshot"], "ns"),
         ("Planning a remap, p50", remap, "p50_ns"),
         ("Planning a remap, worst", remap, "worst_ns"),
     ]

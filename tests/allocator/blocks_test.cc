@@ -217,5 +217,28 @@ TEST_F(BadInputTest, ABadOptionIsNamed) {
   EXPECT_ERROR(Allocator::Create({.device = -1}), kInvalidArgument, "option device");
 }
 
+using NewestBlockTest = DeviceTest;
+
+TEST_F(NewestBlockTest, ItsFreeIsLikeAnyOther) {
+  Start(8 * kMiB);
+  Stream stream = NewAttachedStream();
+  Drop(Keep(8 * kMiB, stream));
+  const auto allocate_and_free = [&](uint64_t bytes) {
+    void* block = Keep(bytes, stream);
+    Drop(block);
+    return block;
+  };
+  EXPECT_ERROR(allocator().Free(allocate_and_free(4 * kMiB)), kInvalidArgument, "freed already");
+  allocate_and_free(4 * kMiB);
+  EXPECT_EQ(stats().live_blocks + stats().live_bytes, 0U);
+  allocate_and_free(4 * kMiB);
+  void* again = Keep(4 * kMiB - 1, stream);
+  EXPECT_EQ(stats().live_bytes, 4 * kMiB - 1);
+  Drop(again);
+  allocate_and_free(4 * kMiB);
+  allocate_and_free(8 * kMiB);
+  Keep(8 * kMiB, NewAttachedStream());
+}
+
 }  // namespace
 }  // namespace unfrag::test

@@ -81,6 +81,14 @@ TEST_F(MissPolicyTest, ARequestThatCannotFitWaitsForNothing) {
                Tries<action::WaitOnHost>());
 }
 
+TEST_F(MissPolicyTest, AmongThousandsOfStreamsTheHostWaitsOnceForAll) {
+  FillDevice();
+  view_.streams = 4000;
+  Run();
+  EXPECT_FALSE(Tries<action::WaitForRange>() || Tries<action::WaitForOldest>());
+  EXPECT_TRUE(Tries<action::WaitOnHost>());
+}
+
 TEST_F(MissPolicyTest, DuringACaptureTheHostNeitherWaitsNorReleases) {
   view_.capturing = true;
   FillDevice();

@@ -13,7 +13,7 @@ using CallSiteLister = size_t (*)(int64_t device, char* text, size_t most_bytes)
 std::atomic<CallSiteLister> call_site_lister = nullptr;
 
 // Words of the core's advice, and how to follow it.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 7> kHowTo = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kHowTo = {{
     {"a pool of their own",
      "make them inside torch.cuda.use_mem_pool(pool), where pool = torch.cuda.MemPool(). Move "
      "losses and metrics that you keep to the host, with .item() or .cpu()."},
