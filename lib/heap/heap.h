@@ -60,7 +60,7 @@ class Heap {
     return span->address.pointer();
   }
   // Any block. Null if it takes a miss, or `may_be_capturing` and a capture has been announced.
-  absl::StatusOr<void*> TryAllocate(PoolId pool, Shape shape, const NewBlock& block,
+  absl::StatusOr<void*> TryAllocate(PoolId id, Shape shape, const NewBlock& block,
                                     bool may_be_capturing);
 
   // Frees a block that needs nothing but a stamp, provided that it belongs to `stream` if one is
@@ -92,7 +92,7 @@ class Heap {
   // --- Blocks (heap.cc) ---
 
   // The first is as quick as a hit, and the second looks further.
-  Taken TakeQuickly(ArenaRef arena, Shape shape);
+  Taken TakeQuickly(ArenaRef ref, Shape shape);
   Taken TakeBestFit(ArenaRef arena, Shape shape);
   void* Admit(Taken taken, NewBlock block);
   // Frees what was taken and never used.
@@ -111,12 +111,12 @@ class Heap {
   void EndExport(Address address);
 
   // The span just after a block, if it is free for `shape`.
-  Taken TakeAfter(Address block, Shape shape);
+  Taken TakeAfter(Address address, Shape shape);
   // Gives a block the span just after it, if any was taken, and a new size.
-  void Lengthen(Address block, Taken more, uint64_t requested);
-  void Shorten(Address block, const Pending& pending, uint64_t requested);
+  void Lengthen(Address address, Taken more, uint64_t requested);
+  void Shorten(Address address, const Pending& pending, uint64_t requested);
   // Does nothing if the block has been freed. It keeps `saved` while it sleeps.
-  void SetAsleep(Address block, bool asleep, std::shared_ptr<void> saved);
+  void SetAsleep(Address address, bool asleep, std::shared_ptr<void> saved);
 
   // Fills in the fields about blocks.
   void ReadCounters(Stats& stats) const;
@@ -153,14 +153,14 @@ class Heap {
   std::vector<ListedArena> ListedArenas();
 
   bool AnyPoolIsDead();
-  ArenaFigures Measure(ArenaRef arena, StreamId stream = StreamId::kNone) const;
+  ArenaFigures Measure(ArenaRef ref, StreamId stream = StreamId::kNone) const;
   Bytes AboutLongestSettled(ArenaRef arena) const;
   // With a figure, streams compete in the arena: once that much has been freed since the last poll,
   // a request that the stream's own frees cannot serve is a miss.
   void SetContended(ArenaRef arena, std::optional<Bytes> bytes_per_poll);
   void NotePoll();
 
-  CachedPlaces PlacesFor(ArenaRef arena, Bytes size) const;
+  CachedPlaces PlacesFor(ArenaRef ref, Bytes size) const;
   // Runs `use`, which must be quick, on an arena's cache.
   template <typename Use>
   auto WithCache(ArenaRef arena, Use use) {
@@ -171,7 +171,7 @@ class Heap {
   // --- Free spans and holes (vacancies.cc) ---
 
   // Pending spans come before settled ones, and each lane's shortest first.
-  std::vector<Vacancy> Copy(ArenaRef arena, const Survey& survey, bool* cut_short = nullptr) const;
+  std::vector<Vacancy> Copy(ArenaRef ref, const Survey& survey, bool* cut_short = nullptr) const;
   // Lets `revise` change the work of each pending span, and merges what it can.
   void RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
                      bool blocked_only = false);
@@ -335,7 +335,7 @@ class Heap {
   // Says whether it got to the end.
   bool CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
                 std::vector<Vacancy>& copies) const UNFRAG_LOCKED;
-  void CopySpans(RegionRecord& region) const UNFRAG_LOCKED;
+  void CopySpans(RegionRecord& record) const UNFRAG_LOCKED;
   // Lets go of the lock for `meanwhile`, and for whoever waits for it.
   void Pause(absl::FunctionRef<void()> meanwhile = [] {}) const UNFRAG_LOCKED;
 #undef UNFRAG_LOCKED

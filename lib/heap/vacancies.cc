@@ -186,10 +186,11 @@ void Heap::Relocate(std::vector<Relocation>& moves) {
   std::erase_if(
       moves, [](const Relocation& move) { return !StillHolds(move.from.span, move.from.range); });
   // From the top of each hole down, and before evicting merges any of them away.
-  for (auto move = moves.rbegin(); move != moves.rend(); ++move) {
-    move->hole = arena.Claim(move->hole, move->to);
-    move->from.pending = move->from.span->pending;
-    sources.push_back(move->from);
+  for (size_t left = moves.size(); left > 0; --left) {
+    Relocation& move = moves[left - 1];
+    move.hole = arena.Claim(move.hole, move.to);
+    move.from.pending = move.from.span->pending;
+    sources.push_back(move.from);
   }
   EvictChecked(sources);
   for (const Relocation& move : moves) arena.MakeFree(move.hole, move.from.pending);

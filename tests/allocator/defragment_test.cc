@@ -149,7 +149,7 @@ TEST_F(DefragmentTest, OtherGranularitiesDefragmentToo) {
 
 TEST_F(DefragmentTest, ARemapThatLacksPageTablesFreesAChunkAndTriesAgain) {
   Must(Sim().Configure("page_tables=4KiB"));
-  Start(kGiB + 512 * 4 * kKiB, "chunk=2MiB");  // Room for the first mapping of each chunk alone.
+  Start(kGiB + 4 * kKiB * 512, "chunk=2MiB");  // Room for the first mapping of each chunk alone.
   Checkerboard(32, 32 * kMiB);
   Keep(384 * kMiB);
   EXPECT_GT(stats().driver.release, 0U);
