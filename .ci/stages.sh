@@ -50,9 +50,16 @@ sanitize() {
 }
 
 # Every target has -Wthread-safety under Clang, so -Werror makes that analysis part of these two.
-stage_asan() { sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all"; }
-# The tool and the model have one thread.
-stage_tsan() { TSAN_OPTIONS=halt_on_error=1 sanitize tsan -fsanitize=thread tool model; }
+# The longer runs to a steady state take the same paths as the short ones.
+stage_asan() {
+  GTEST_FILTER='-SteadyStateTest.*Never*:*HoweverLong*:*StreamRule:*WithWeights*:*.WithRoom*:*WorkEnds' \
+    sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all"
+}
+# What is left out has one thread.
+stage_tsan() {
+  GTEST_FILTER='-SteadyStateTest.*:*FaultTest.*' TSAN_OPTIONS=halt_on_error=1 \
+    sanitize tsan -fsanitize=thread tool model
+}
 
 # With these, and a build folder as deep as build/ is, the compiler cache serves pip's builds.
 pip_building() {

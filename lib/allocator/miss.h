@@ -23,7 +23,7 @@ class Miss {
       const Action action = policy.Next(Refresh(), count);
       if (std::holds_alternative<action::GiveUp>(action)) break;
       UNFRAG_ASSIGN(view_.progressed,
-                    std::visit([this](auto chosen) { return Do(chosen); }, action));
+                    std::visit([this](auto chosen) { return this->Do(chosen); }, action));
     }
     return served_;
   }

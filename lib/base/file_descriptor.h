@@ -33,8 +33,9 @@ class FileDescriptor {
   int fd_ = -1;
 };
 
-// "`what`: the meaning of errno".
-inline absl::Status SystemError(absl::StatusCode code, const std::string& what) {
+// "`what`: the meaning of errno". The sanitizer's check needs a pipe, and files may have run out.
+[[gnu::no_sanitize("vptr")]] inline absl::Status SystemError(absl::StatusCode code,
+                                                             const std::string& what) {
   return {code, what + ": " + std::generic_category().message(errno)};
 }
 

@@ -58,7 +58,7 @@ inline constexpr size_t kMostStreamsPolledAlways = 32;
 inline constexpr uint64_t kUnpolledParts = 16;
 
 // With more than this many, the host waits on a full device in place of a stream.
-inline constexpr size_t kMostStreamsToWaitFor = 128;
+inline constexpr size_t kMostStreamsToWaitFor = 256;
 
 // --- Footprint ---
 

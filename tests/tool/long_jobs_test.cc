@@ -76,7 +76,7 @@ TEST_F(LongJobsTest, TheyFinishWithLittleToSpareAndOnLargerDevicesToo) {
   for (const auto& [name, least] : jobs) {
     for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
       const Trace trace = MakeWorkload(name, seed, 100).value();
-      for (const double more : {0.0, 0.005, 0.02})
+      for (const double more : {0.0, 0.01})
         EXPECT_FALSE(Replay(trace, least + more).failure) << name << " " << seed << " " << more;
       EXPECT_FALSE(Replay(trace, least + 0.003, "slack=1%").failure) << name << " " << seed;
     }

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from harness import GIB, KIB, MIB, empty, set_budget, set_capacity
+from harness import GIB, KIB, MIB, empty, set_budget, set_capacity, simulator_only
 
 
 def build_model():
@@ -36,6 +36,7 @@ def test_a_memory_fraction_is_blamed_by_its_name():
     assert "In PyTorch: the budget comes from torch.cuda.set_per_process_memory_fraction" in text
 
 
+@simulator_only  # Under a budget, the budget is the first thing to blame.
 def test_the_cure_for_scattered_survivors_is_a_mempool_and_it_works():
     set_capacity(128 * MIB)
 

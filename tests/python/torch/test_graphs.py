@@ -38,8 +38,11 @@ def test_a_graph_keeps_its_freed_memory_through_remaps_and_trims():
 
     others = [empty(SIZE) for _ in range(26)]
     del others[::2]
+    before = unfrag.allocator(0).stats()
     others.append(empty(unfrag.allocator(0).largest_allocation() - 64 * MIB))
-    assert unfrag.allocator(0).stats()["remapped_bytes"] > 0
+    after = unfrag.allocator(0).stats()
+    # The gaps' chunks have moved, or were traded for others of a smaller size.
+    assert sum(after[key] - before[key] for key in ("remapped_bytes", "released_bytes")) > 8 * SIZE
     torch.cuda.empty_cache()
     for tensor in others:
         mark(tensor, 2)
@@ -206,3 +209,19 @@ def test_torch_compile_trains_with_cuda_graphs(options):
     assert forward.num_descendants() == 1 and reserved[-1] == reserved[2]
     if KERNELS_RUN:
         torch.testing.assert_close(model(batch), layers(batch))
+
+
+def test_a_capture_reuses_a_temporary_once_its_side_stream_has_joined():
+    set_capacity(GIB)
+    side, sink, graph = torch.cuda.Stream(), empty(SIZE), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(64):
+            temporary = sink.clone()
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                sink.copy_(temporary)
+            temporary.record_stream(side)
+            torch.cuda.current_stream().wait_stream(side)
+            del temporary
+    graph.replay()
+    assert torch.cuda.memory_reserved() <= 3 * SIZE

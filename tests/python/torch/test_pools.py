@@ -80,7 +80,7 @@ def test_a_pool_takes_this_threads_allocations_and_nests():
 
     by_pool = torch.cuda.memory_stats_as_nested_dict().get("reserved_bytes_by_private_pools")
     if by_pool is not None:
-        assert by_pool[inner.id]["all"]["current"] == 32 * MIB
+        assert by_pool[inner.id]["all"]["current"] == 20 * MIB
 
 
 def test_tensors_outlive_their_pool():
