@@ -78,7 +78,6 @@ def _scale(runs: Runs) -> str:
     hit, remap, heap = (runs[f"scale/{name}"] for name in ("hit", "remap_planning", "bookkeeping"))
     lines = [
         ("Warm free and allocation, mean", hit, "ns"),
-        ("p99", hit, "p99_ns"),
         ("Worst pause in a hit while the blocks pile up", hit, "worst_filling_ns"),
         ("Median pause beside a snapshot", runs["scale/snapshot"], "ns"),
         ("Planning a remap, p50", remap, "p50_ns"),
