@@ -34,8 +34,8 @@ class FileDescriptor {
 };
 
 // "`what`: the meaning of errno". The sanitizer's check needs a pipe, and files may have run out.
-[[gnu::no_sanitize("vptr")]] inline absl::Status SystemError(absl::StatusCode code,
-                                                             const std::string& what) {
+__attribute__((no_sanitize("vptr"))) inline absl::Status SystemError(absl::StatusCode code,
+                                                                     const std::string& what) {
   return {code, what + ": " + std::generic_category().message(errno)};
 }
 
