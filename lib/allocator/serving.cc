@@ -57,7 +57,9 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request, bool* waited) {
     NoteOverflow(request, miss.block().address());
   if (served) return miss.block();
   UNFRAG_TRY(remapper.address_error());
-  return OutOfMemory(request.bytes, request.stream, remapper.driver_refusal(), overflow);
+  // A block that fell asleep in host memory must wake there.
+  return OutOfMemory(request.bytes, request.stream, remapper.driver_refusal(),
+                     request.arena.kind.on_host() ? Situation::Overflow::kAllowed : overflow);
 }
 
 absl::Status Backing::OutOfMemory(uint64_t bytes, StreamId stream, const absl::Status& detail,

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "lib/base/file_descriptor.h"
 #include "tests/model/runner.h"
 #include "unfrag/sim.h"
@@ -93,6 +94,7 @@ bool Runner::Sleep(const Operation& op) {
   }
   const bool keep = op.value % 2 == 1 && live <= kMostBytesCopied;
   const uint64_t held = allocator_->GetStats().physical_bytes;
+  const uint64_t held_on_host = allocator_->GetStats().overflow_bytes;
   const auto sleep = [&] {
     return unfrag::Sleep(*allocator_, pool->id, keep ? Contents::kKeep : Contents::kDrop);
   };
@@ -100,6 +102,8 @@ bool Runner::Sleep(const Operation& op) {
 
   pool->asleep = true;
   pool->bytes_to_wake = disturbed_ ? kUnlimited : held - allocator_->GetStats().physical_bytes;
+  pool->host_bytes_to_wake =
+      disturbed_ ? held_on_host : held_on_host - allocator_->GetStats().overflow_bytes;
   ForEachExtent(*pool, [&](Extent& extent) {
     UNFRAG_EXPECT(verdict_, disturbed_ || unfrag_sim_physical_address(extent.address) == 0);
     extent.pages.clear();
@@ -114,8 +118,18 @@ bool Runner::Sleep(const Operation& op) {
 bool Runner::Wake(const Operation& op) {
   PoolModel* pool = pools_[op.pool];
   if (pool == nullptr || !pool->asleep) return false;
-  if (!Granted(Call([&] { return unfrag::Wake(*allocator_, pool->id); }), pool->bytes_to_wake,
-               capture_ ? Code::kFailedPrecondition : Code::kOk)) {
+  const absl::Status status = Call([&] { return unfrag::Wake(*allocator_, pool->id); });
+  // A block that has overflowed wakes on the host, within the cap.
+  uint64_t immovable = 0;
+  for (const BlockModel& block : model_.blocks) {
+    if (block.overflowed && !block.pool->asleep)
+      immovable += WholeChunks(block.extent.address % device_.granularity() + block.extent.bytes);
+  }
+  if (!options_.remap) immovable = allocator_->GetStats().overflow_bytes;
+  if (immovable + pool->host_bytes_to_wake > options_.overflow_bytes &&
+      absl::StrContains(status.message(), "its cap is reached"))
+    return true;
+  if (!Granted(status, pool->bytes_to_wake, capture_ ? Code::kFailedPrecondition : Code::kOk)) {
     return true;
   }
   pool->asleep = false;

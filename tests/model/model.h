@@ -56,6 +56,7 @@ struct PoolModel {
   PoolId id = PoolId::kDefault;
   bool asleep = false;
   uint64_t bytes_to_wake = 0;  // At most.
+  uint64_t host_bytes_to_wake = 0;
   int address_pins = 0;
   int registrations = 0;
   int graphs = 0;  // Those with memory from this pool, finished or not.
