@@ -52,8 +52,9 @@ sanitize() {
 # Every target has -Wthread-safety under Clang, so -Werror makes that analysis part of these two.
 # The longer runs to a steady state take the same paths as the short ones.
 stage_asan() {
+  local ignored=-fsanitize-ignorelist=$PWD/.ci/ubsan_ignorelist.txt
   GTEST_FILTER='-SteadyStateTest.*Never*:*HoweverLong*:*StreamRule:*WithWeights*:*.WithRoom*:*WorkEnds' \
-    sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all"
+    sanitize asan "-fsanitize=address,undefined -fno-sanitize-recover=all $ignored"
 }
 # What is left out has one thread.
 stage_tsan() {
@@ -180,8 +181,9 @@ stage_clang_format() {
   checkout_files '*.h' '*.c' '*.cc' '*.cu' | xargs -0 clang-format-14 --dry-run --Werror
 }
 
+# Older versions search the system's headers too, which takes three times as long.
 needs_clang_tidy() {
-  need_packages clang-tidy-14:clang-tidy-14
+  need_packages clang-tidy-22:clang-tidy-22
   needs_torch_oldest
 }
 stage_clang_tidy() {

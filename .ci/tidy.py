@@ -36,7 +36,7 @@ def adapter_unit() -> Path:
 def check(unit: Path, flags: list[str]) -> bool:
     start = time.monotonic()
     # The sanitizer stages hold the compiler's own warnings to account.
-    command = ["clang-tidy-14", "--quiet", "--extra-arg=-w", str(unit), *flags]
+    command = ["clang-tidy-22", "--quiet", "--extra-arg=-w", str(unit), *flags]
     result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     findings = f"{result.stdout}Status {result.returncode}:" if result.returncode != 0 else ""
     print(f"{findings}{time.monotonic() - start:4.0f} s {unit}", flush=True)
@@ -46,9 +46,7 @@ def check(unit: Path, flags: list[str]) -> bool:
 def main() -> int:
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     flags = {Path(command["file"]): ["-p", str(BUILD)] for command in commands}
-    # In version 14, these crash on the templates in PyTorch's headers.
-    adapter_flags = [*compiler_flags(), f"-iquote{ADAPTER}"]
-    flags[adapter_unit()] = ["--checks=-performance-unnecessary-*", "--", *adapter_flags]
+    flags[adapter_unit()] = ["--", *compiler_flags(), f"-iquote{ADAPTER}"]
 
     unchecked = {Path(name).resolve() for name in sys.stdin.read().split("\0") if name}
     units = []

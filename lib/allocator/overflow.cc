@@ -37,7 +37,7 @@ absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes devic
   const auto trial = [&]() -> absl::StatusOr<Bytes> {
     UNFRAG_ASSIGN(const Bytes step, driver.HostGranularity());
     const ChunkKind kind = {step.RoundUp(device_granularity), Location::kHost};
-    const absl::Status status = TrySharing(driver, {}, kind).status();
+    absl::Status status = TrySharing(driver, {}, kind).status();
     // A full device has no room for page tables now, but may have later.
     if (status.ok() || absl::IsResourceExhausted(status)) return kind.size;
     return status;

@@ -38,7 +38,7 @@ absl::StatusOr<bool> Remapper::Map(action::Map map) {
     }
 
     Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
-    const absl::Status status = Complete(*claimed, transaction, request_.anywhere());
+    absl::Status status = Complete(*claimed, transaction, request_.anywhere());
     if (status.ok()) return true;
     if (!absl::IsResourceExhausted(status)) return status;
     driver_refusal_ = status;

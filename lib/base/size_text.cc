@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 #include "absl/strings/ascii.h"
@@ -60,10 +61,8 @@ absl::StatusOr<double> ParseFraction(const std::string& text) {
 std::string FormatSize(uint64_t bytes) {
   if (bytes < 1024) return absl::StrCat(bytes, " B");
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
-  return absl::StrFormat("%.2f %s", value, kUnits[unit]);
+  const int power = static_cast<int>(std::bit_width(bytes) - 1) / 10;
+  return absl::StrFormat("%.2f %s", std::ldexp(bytes, -10 * power), kUnits[power - 1]);
 }
 
 }  // namespace unfrag

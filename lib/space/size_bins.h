@@ -43,7 +43,9 @@ class SizeBins {
     }
     const unsigned bin = span->bin;
     heads_[bin] = next;
-    if (next == nullptr && (used_[bin / 64] &= ~Bit(bin % 64)) == 0) used_words_ &= ~Bit(bin / 64);
+    if (next != nullptr) return;
+    used_[bin / 64] &= ~Bit(bin % 64);
+    if (used_[bin / 64] == 0) used_words_ &= ~Bit(bin / 64);
   }
 
   // A span of at least `size`, or null. The request's own bin may hold smaller spans too, so it is

@@ -47,6 +47,7 @@ class Side {
     times.reserve(2);
     std::barrier gate(std::ssize(players_), [&]() noexcept { times.push_back(WallNow()); });
     std::vector<std::future<void>> threads;
+    threads.reserve(players_.size());
     for (Player& player : players_) {
       threads.push_back(std::async(std::launch::async, [&] {
         const absl::Status bound = gpu_.MakeCurrent();

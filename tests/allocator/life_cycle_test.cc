@@ -26,7 +26,7 @@ void InForkedChild(Body body) {
     alarm(60);
     try {
       body();
-    } catch (const testing::AssertionException&) {
+    } catch (const testing::AssertionException&) {  // NOLINT(bugprone-empty-catch): it is on record.
     }
     _exit(testing::Test::HasFailure() ? 1 : 0);
   }

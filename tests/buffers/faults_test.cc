@@ -81,7 +81,7 @@ TEST_P(SharingFaultTest, ExportingAndImporting) {
     const uint32_t seed = patterns().Write(block, 3 * kMiB, nullptr);
     const SocketPair sockets;  // Stays usable after a failure at either end.
     auto imported = Step([&]() -> absl::StatusOr<std::unique_ptr<ImportedBlock>> {
-      const absl::Status sent = Export(allocator(), block, sockets.ours.get());
+      absl::Status sent = Export(allocator(), block, sockets.ours.get());
       auto received = ImportedBlock::Import(allocator(), sockets.theirs.get());
       EXPECT_TRUE(sent.ok() || !received.ok());
       if (!sent.ok()) return sent;

@@ -13,7 +13,7 @@ namespace {
 
 class MissPolicyTest : public testing::Test {
  protected:
-  void Run() {
+  void ListActions() {
     actions_.clear();
     MissPolicy policy;
     do {
@@ -44,7 +44,7 @@ class MissPolicyTest : public testing::Test {
 
 TEST_F(MissPolicyTest, CheapActionsComeFirst) {
   view_.may_overflow = true;
-  Run();
+  ListActions();
   const std::vector order = {First<action::Poll>(),          First<action::Reuse>(),
                              First<action::Map>(),           First<action::WaitForRange>(),
                              First<action::WaitForOldest>(), First<action::WaitOnHost>(),
@@ -55,7 +55,7 @@ TEST_F(MissPolicyTest, CheapActionsComeFirst) {
 
 TEST_F(MissPolicyTest, TheMarksLimitGrowthOnlyUntilWaitingHasFailed) {
   view_.marks = {.remap_above = MiB(1), .wait_above = MiB(2)};
-  Run();
+  ListActions();
   std::vector<Bytes> limits;
   for (const Action& action : actions_) {
     if (const auto* map = std::get_if<action::Map>(&action)) limits.push_back(map->limit);
@@ -66,17 +66,17 @@ TEST_F(MissPolicyTest, TheMarksLimitGrowthOnlyUntilWaitingHasFailed) {
 
 TEST_F(MissPolicyTest, UnderPressureAWaitComesBeforeARemapButOnlyOnAFullDevice) {
   view_.under_pressure = true;
-  Run();
+  ListActions();
   EXPECT_GT(First<action::WaitForRange>(), First<action::Map>());
   FillDevice();
-  Run();
+  ListActions();
   EXPECT_LT(First<action::WaitForRange>(), First<action::Map>());
 }
 
 TEST_F(MissPolicyTest, ARequestThatCannotFitWaitsForNothing) {
   FillDevice();
   memory_.free_chunks = MiB(50);
-  Run();
+  ListActions();
   EXPECT_FALSE(Tries<action::WaitForRange>() || Tries<action::WaitForOldest>() ||
                Tries<action::WaitOnHost>());
 }
@@ -84,7 +84,7 @@ TEST_F(MissPolicyTest, ARequestThatCannotFitWaitsForNothing) {
 TEST_F(MissPolicyTest, AmongThousandsOfStreamsTheHostWaitsOnceForAll) {
   FillDevice();
   view_.streams = 4000;
-  Run();
+  ListActions();
   EXPECT_FALSE(Tries<action::WaitForRange>() || Tries<action::WaitForOldest>());
   EXPECT_TRUE(Tries<action::WaitOnHost>());
 }
@@ -92,21 +92,21 @@ TEST_F(MissPolicyTest, AmongThousandsOfStreamsTheHostWaitsOnceForAll) {
 TEST_F(MissPolicyTest, DuringACaptureTheHostNeitherWaitsNorReleases) {
   view_.capturing = true;
   FillDevice();
-  Run();
+  ListActions();
   EXPECT_FALSE(Tries<action::WaitOnHost>() || Tries<action::Release>() ||
                Tries<action::ReleaseOldSizes>());
 }
 
 TEST_F(MissPolicyTest, APollThatWasPutOffComesBeforeAnyWait) {
   view_.poll_first = false;
-  Run();
+  ListActions();
   EXPECT_GT(First<action::Poll>(), First<action::Map>());
   EXPECT_LT(First<action::Poll>(), First<action::WaitForRange>());
 }
 
 TEST_F(MissPolicyTest, StreamsCompeteOnlyOverMuchAndWhileThereIsRoom) {
   const auto competing = [&] {
-    Run();
+    ListActions();
     return Tries<action::SetContended>() &&
            std::get<action::SetContended>(actions_[First<action::SetContended>()])
                .bytes_per_poll.has_value();

@@ -121,9 +121,9 @@ TEST_F(Process, PerThreadSymbolsReadStreamZeroDifferently) {
 }
 
 TEST_F(Process, ThreadsCanWorkAtOnce) {
-  std::vector<std::thread> threads;
-  for (uint32_t id = 0; id < 4; ++id) {
-    threads.emplace_back([&, id] {
+  std::vector<std::thread> threads(4);
+  for (uint32_t id = 0; id < threads.size(); ++id) {
+    threads[id] = std::thread([&, id] {
       CU(cuCtxSetCurrent(contexts_[0]));
       for (int round = 0; round < 100; ++round) {
         const CUmemGenericAllocationHandle handle = Create();

@@ -10,7 +10,7 @@ absl::StatusOr<std::unique_ptr<tool::Gpu>> OpenTestGpu() {
   if (device == nullptr || *device == '\0') return tool::Gpu::Open("sim");
   const char* driver = std::getenv("UNFRAG_DRIVER");
   if (driver == nullptr || *driver == '\0') return tool::Gpu::Open(device);
-  return tool::Gpu::OpenDriver(driver, std::atoi(device), tool::Gpu::Controls::kIgnore);
+  return tool::Gpu::OpenDriver(driver, std::stoi(device), tool::Gpu::Controls::kIgnore);
 }
 
 }  // namespace
@@ -29,6 +29,7 @@ OwnCalls::OwnCalls() {
   if (const tool::Simulator* simulator = TestGpu().simulator()) simulator->pause();
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only opening the GPU throws, and it is open.
 OwnCalls::~OwnCalls() {
   if (const tool::Simulator* simulator = TestGpu().simulator()) simulator->resume();
 }
@@ -39,6 +40,7 @@ DriverHook::DriverHook(std::function<void(std::string_view)> hook) : hook_(std::
       this);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only opening the GPU throws, and it is open.
 DriverHook::~DriverHook() { Sim().set_hook(nullptr, nullptr); }
 
 CUcontext CurrentContext() {

@@ -51,6 +51,7 @@ CUcontext CurrentContext();
 class Graph {
  public:
   explicit Graph(Stream stream);
+  // NOLINTNEXTLINE(bugprone-exception-escape): only opening the GPU throws, and it is open.
   ~Graph() { TRY_CUDA(cuGraphExecDestroy, executable_); }
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;

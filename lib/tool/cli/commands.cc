@@ -92,7 +92,7 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
   if (!smallest.ok() && !absl::IsAborted(smallest.status())) return smallest.status();
   const uint64_t shown = smallest.ok() ? smallest->value_or(most) : *job.options.capacity_bytes;
   if (!tried.contains(shown)) {
-    const absl::Status ran = completes(shown).status();
+    absl::Status ran = completes(shown).status();
     if (!tried.contains(shown)) return ran;
   }
   Outcome& outcome = tried.at(shown);
