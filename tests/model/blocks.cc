@@ -198,6 +198,29 @@ bool Runner::UseUndeclared(const Operation& op) {
   return true;
 }
 
+// With no other call between them, as any would end the heap's short cut for its newest block. Each
+// pair of bits in `value` may change a block's stream or size, or give it a second user.
+bool Runner::Temporaries(const Operation& op) {
+  enum Change { kNone, kStream, kSize, kUser, kChanges };
+  if (capture_ || op.bytes == 0) return false;
+  StreamModel& other = streams_[(op.stream + 1) % kStreamSlots];
+  for (uint64_t rest = op.value * kChanges; rest > 0; rest /= kChanges) {
+    const uint64_t change = rest % kChanges;
+    StreamModel& stream = change == kStream ? other : streams_[op.stream];
+    const uint64_t bytes = change == kSize ? 2 * op.bytes : op.bytes;
+    const absl::StatusOr<void*> address = allocator_->Allocate(bytes, stream.handle);
+    if (!Granted(address.status(), WholeChunks(bytes))) break;
+    BlockModel block = {.extent = {AddressOf(address), bytes}};
+    UNFRAG_EXPECT(verdict_, !model_.Overlaps(block.extent));
+    TakePages(block.extent, *pools_[0]);
+    Write(block, stream, 0);
+    const bool shared = change == kUser && Succeeded(allocator_->RecordUse(*address, other.handle));
+    Read(block, shared ? other : stream, block.extent.address);
+    if (!Succeeded(allocator_->Free(*address))) break;
+  }
+  return true;
+}
+
 void Runner::ReadLastTime(BlockModel& block) {
   CheckPages(block.extent);
   if (block.owner.current() && MayTouch(&block, *block.owner.stream)) {

@@ -18,6 +18,7 @@ PLANTED = BUILD / "planted.cc"
 class Bug:
     name: str
     path: str
+    user: str
     right: str
     wrong: str
 
@@ -28,7 +29,8 @@ class Bug:
         if count != 1:
             sys.exit(f"{self.name}: {self.path} has '{self.right}' {count} times, not once")
         # An inline function needs a source file that uses it.
-        return text + (f'#include "{self.path[:-2]}.cc"\n' if self.path.endswith(".h") else "")
+        user = self.user or f"{self.path[:-2]}.cc"
+        return text + (f'#include "{user}"\n' if self.path.endswith(".h") else "")
 
 
 def read_bugs() -> list[Bug]:
@@ -36,8 +38,9 @@ def read_bugs() -> list[Bug]:
     bugs = []
     for entry in text.split("\n\n")[1:]:
         title, right, wrong = entry.strip().split("\n")
-        name, path = title.split(": ")
-        bugs.append(Bug(name, path, right.removeprefix("-"), wrong.removeprefix("+")))
+        name, files = title.split(": ")
+        path, _, user = files.partition(" in ")
+        bugs.append(Bug(name, path, user, right.removeprefix("-"), wrong.removeprefix("+")))
     return bugs
 
 

@@ -28,6 +28,7 @@
   X(FreeWrongly,       free_wrongly,         2, kBlock)                                   \
   X(Use,               use,                 60, kBlock | kStream)                         \
   X(UseUndeclared,     use_undeclared,      50, kBlock | kStream)                         \
+  X(Temporaries,       temporaries,         30, kStream | kBytes | kValue)                \
   X(Attach,            attach,              15, kStream)                                  \
   X(Detach,            detach,               5, kStream)                                  \
   X(ReplaceStream,     replace_stream,       8, kStream | kValue)                         \
