@@ -10,7 +10,8 @@ namespace unfrag::internal {
 
 FootprintPolicy::FootprintPolicy(const Options& options)
     : marks_(options.policy != nullptr ? options.policy : std::make_shared<SlackPolicy>(options)),
-      automatic_chunks_(options.chunk_bytes == kAutomaticChunkBytes) {}
+      automatic_chunks_(options.chunk_bytes == kAutomaticChunkBytes),
+      little_slack_(options.slack <= kLittleSlack) {}
 
 Bytes FootprintPolicy::ChooseChunkSize(const ChunkNeed& need) {
   if (!automatic_chunks_) return need.largest;
@@ -22,8 +23,8 @@ Bytes FootprintPolicy::ChooseChunkSize(const ChunkNeed& need) {
                      (trimmed_ && spare >= need.capacity / kSparePartsAfterTrim);
   const bool small_pool = !need.pool.empty() && need.pool < need.largest * kLargeChunksPerPool;
   if (roomy && !small_pool) return need.largest;
-  return (kSmallChunk * (need.capacity >= kLargeDevice && !small_pool ? 2 : 1))
-      .RoundUp(need.granularity);
+  const bool doubled = need.capacity >= kLargeDevice && !small_pool && !little_slack_;
+  return (kSmallChunk * (doubled ? 2 : 1)).RoundUp(need.granularity);
 }
 
 FootprintPolicy::Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {

@@ -70,6 +70,7 @@ class FootprintPolicy {
  private:
   const std::shared_ptr<Policy> marks_;
   const bool automatic_chunks_;
+  const bool little_slack_;
   Bytes most_needed_;
   bool trimmed_ = false;
   Bytes unpolled_limit_;

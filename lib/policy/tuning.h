@@ -42,6 +42,8 @@ inline constexpr uint64_t kLargeChunksPerPool = 4;
 // Elsewhere chunks are the smallest, or on a device of this size, twice that.
 inline constexpr Bytes kSmallChunk = MiB(2);
 inline constexpr Bytes kLargeDevice = MiB(16 << 10);
+// But not with a slack up to this: it remaps early, which leaves about twice as many gaps.
+inline constexpr double kLittleSlack = 0.05;
 
 // --- Streams ---
 

@@ -83,6 +83,15 @@ TEST_F(LongJobsTest, TheyFinishWithLittleToSpareAndOnLargerDevicesToo) {
   }
 }
 
+// Devices as large as these have larger chunks by default.
+TEST_F(LongJobsTest, LittleSlackDoesNotCostALargeJobItsDevice) {
+  for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
+    const Trace trace = Lengthened("llama-fsdp2", seed, 50);
+    for (const char* options : {"", "slack=1%"})
+      EXPECT_FALSE(Replay(trace, 1.008, options).failure) << seed << " " << options;
+  }
+}
+
 TEST_F(LongJobsTest, WithRoomSideStreamsNeitherWaitNorRatchetTheFootprint) {
   for (uint64_t seed = 1; seed <= kSeeds; ++seed) {
     EXPECT_LE(HeldWithRoom(MakeWorkload("prefetch", seed, 100).value()), 1.03) << seed;
