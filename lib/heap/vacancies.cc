@@ -126,6 +126,7 @@ void Heap::Refile(ArenaRef arena, bool blocked_only, bool merge_settled,
       revised |= Of(arena).Refile(absl::MakeSpan(spans).subspan(first, kSpansPerSection), revise,
                                   merge_settled);
     }
+    ForgetNewest();  // A block freed during a pause still needs its lane.
     if (revised) Of(arena).lanes().DropEmpty();
     again = revised && !merge_settled && spans.size() > kSpansPerSection;
   }
