@@ -114,15 +114,19 @@ absl::Status Backing::Trim(Bytes keep) {
   UNFRAG_ASSIGN(StreamProgress progress, Poll(StreamId::kNone, Settling::kEverything));
   if (progress.capturing) return absl::OkStatus();
   if (!destroy_when_idle_.empty()) UNFRAG_TRY(WaitForDevice());
-  for (const auto& [location, most] :
-       {std::pair(Location::kDevice, keep), {Location::kHost, Bytes()}}) {
-    UNFRAG_TRY(reclaimer_.ReleaseChunks(most, location));
-    if (chunks_.held(location) <= most ||
-        CountFreeChunks(parts_.heap, chunks_.table(), location).pending.empty())
-      continue;
+  const auto release = [&] {
+    UNFRAG_TRY(reclaimer_.ReleaseChunks(keep, Location::kDevice));
+    return reclaimer_.ReleaseChunks(Bytes(), Location::kHost);
+  };
+  const auto waiting_helps = [&](Location location, Bytes most) {
+    return chunks_.held(location) > most &&
+           !CountFreeChunks(parts_.heap, chunks_.table(), location).pending.empty();
+  };
+  UNFRAG_TRY(release());
+  if (waiting_helps(Location::kDevice, keep) || waiting_helps(Location::kHost, Bytes())) {
     UNFRAG_ASSIGN(progress, WaitAndPoll(StreamId::kNone));
     if (progress.capturing) return absl::OkStatus();
-    UNFRAG_TRY(reclaimer_.ReleaseChunks(most, location));
+    UNFRAG_TRY(release());
   }
   policy_.NoteTrim(parts_.heap.LiveAndPeak().second);
   parts_.heap.NoteTrim();
