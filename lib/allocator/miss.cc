@@ -28,6 +28,10 @@ Miss::Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request req
   StartOnDevice();
 }
 
+Miss::~Miss() {
+  if (hits_stopped_) parts_.heap.Divert(-1);
+}
+
 absl::StatusOr<bool> Miss::Do(action::Poll) {
   UNFRAG_ASSIGN(progress_, backing_.Poll(request_.stream));
   remapper_.ForgetRefusals();
@@ -166,6 +170,13 @@ absl::StatusOr<bool> Miss::Do(action::NextArena) {
   return true;
 }
 
+absl::StatusOr<bool> Miss::Do(action::StopHits) {
+  if (!std::exchange(hits_stopped_, true)) parts_.heap.Divert(+1);
+  freed_at_start_.reset();
+  StartOnDevice();
+  return true;
+}
+
 absl::StatusOr<bool> Miss::Do(action::Overflow) {
   request_.arena = parts_.heap.ArenaOfKind(request_.pool.id, parts_.host_kind());
   LookAtArena();
@@ -218,6 +229,8 @@ const MissView& Miss::Refresh() {
   view_.blocked = arena.blocked;
   view_.others_free = view_.unused.Beyond(arena.settled + arena.blocked + arena.own);
   view_.contended = arena.contended;
+  if (!freed_at_start_) freed_at_start_ = arena.all_freed;
+  view_.freed_meanwhile = arena.all_freed != *freed_at_start_;
   view_.capturing = progress_.capturing;
   view_.physical = chunks_.held(request_.arena.kind.location);
   view_.capacity = remapper_.capacity();

@@ -14,6 +14,9 @@ namespace unfrag::internal {
 class Miss {
  public:
   Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request request, MissView view);
+  ~Miss();
+  Miss(const Miss&) = delete;
+  Miss& operator=(const Miss&) = delete;
 
   // Says whether the request was served.
   template <typename Chooser>
@@ -51,6 +54,7 @@ class Miss {
   absl::StatusOr<bool> Do(action::WaitOnHost);
   absl::StatusOr<bool> Do(action::DropCache);
   absl::StatusOr<bool> Do(action::NextArena);
+  absl::StatusOr<bool> Do(action::StopHits);
   absl::StatusOr<bool> Do(action::Overflow);
   absl::StatusOr<bool> Do(action::UseReserve);
   absl::StatusOr<bool> Do(action::FindPlace find);
@@ -83,6 +87,8 @@ class Miss {
   BackingRanges place_memory_;
   Taken block_;
   bool served_ = false;
+  bool hits_stopped_ = false;
+  std::optional<Bytes> freed_at_start_;
 };
 
 }  // namespace unfrag::internal

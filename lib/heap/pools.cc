@@ -139,7 +139,8 @@ ArenaFigures Heap::Measure(ArenaRef ref, StreamId stream) const {
           .blocked = lanes.BytesOf(Lanes::kNobody),
           .own = lanes.BytesOf(stream),
           .oldest_tick = arena.oldest_tick(),
-          .contended = arena.contended()};
+          .contended = arena.contended(),
+          .all_freed = timer_.all_freed()};
 }
 
 Bytes Heap::AboutLongestSettled(ArenaRef arena) const {

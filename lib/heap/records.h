@@ -78,6 +78,7 @@ struct ArenaFigures {
   Bytes own;      // Pending, and usable by the stream that was named.
   Tick oldest_tick = kEndOfTime;
   bool contended = false;
+  Bytes all_freed;  // So far, in any arena.
 };
 
 // Which of an arena's vacancies to copy.

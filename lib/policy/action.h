@@ -49,6 +49,8 @@ struct WaitOnHost {};
 struct DropCache {};
 // Start again in the pool's next arena on the device.
 struct NextArena {};
+// Start again, and make other threads' allocations wait until the miss ends.
+struct StopHits {};
 // Start again in host memory.
 struct Overflow {};
 // Start again on the device, with none of it kept in reserve.
@@ -72,8 +74,8 @@ using Action =
                  action::ChooseChunkSize, action::ReleaseOldSizes, action::SetContended,
                  action::Decide, action::Map, action::WaitForRange, action::WaitForOldest,
                  action::Release, action::WaitOnHost, action::DropCache, action::NextArena,
-                 action::Overflow, action::UseReserve, action::FindPlace, action::TakePlace,
-                 action::WaitForPlace, action::GiveUp>;
+                 action::StopHits, action::Overflow, action::UseReserve, action::FindPlace,
+                 action::TakePlace, action::WaitForPlace, action::GiveUp>;
 
 }  // namespace unfrag::internal
 

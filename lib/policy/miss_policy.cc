@@ -187,6 +187,11 @@ std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMem
       return action::NextArena();
     case Step::kLeaveDevice:
       if (progressed) return StartAgain();
+      // Other threads' hits can keep making memory pending, however often the miss waits for it.
+      if (view.freed_meanwhile && !view.on_host && restarts_++ < kMostRestarts) {
+        next_ = 0;
+        return action::StopHits();
+      }
       if (!view.may_overflow) return action::GiveUp();
       return view.on_host ? Action(action::UseReserve()) : action::Overflow();
     case Step::kStartAgain:

@@ -60,6 +60,7 @@ struct MissView {
   Bytes missing;                 // New chunks that the last Map lacked.
   bool progressed = false;       // Whether the last action changed or found anything.
   bool waited_on_host = false;
+  bool freed_meanwhile = false;  // By other threads, since the start or the last StopHits.
 };
 
 using CountMemory = absl::FunctionRef<MissView::Memory(bool with_occupied)>;
@@ -76,6 +77,7 @@ class MissPolicy {
   std::optional<Action> StartAgain();
 
   size_t next_ = 0;
+  int restarts_ = 0;
   bool polled_ = false;
   bool chunk_size_chosen_ = false;
   bool skipped_ = false;  // Whether the step before chose no action.

@@ -95,6 +95,8 @@ inline constexpr int kFragileTries = 16;
 
 // After hits have spoilt this many plans in a row, they wait for the next.
 inline constexpr int kMostConflicts = 2;
+// A miss that fails while other threads free blocks starts again, this many times at most.
+inline constexpr int kMostRestarts = 4;
 
 // --- Maintenance ---
 

@@ -248,5 +248,23 @@ TEST_F(ThreadsTest, AHitCannotTakeWhatAnotherThreadsMissHasClaimed) {
   patterns().Write(meanwhile, 16 * kMiB, stream);
 }
 
+TEST_F(ThreadsTest, AnotherThreadsHitsDoNotFailARequestThatFits) {
+  Start(64 * kMiB, "stream_waits=off");
+  Stream busy = NewAttachedStream();
+  Stream needy = NewAttachedStream();
+  Drop(Keep(64 * kMiB, busy));
+  bool spoilt = false;
+  const DriverHook hook([&](std::string_view function) {
+    if (function != "cuEventSynchronize" || std::exchange(spoilt, true)) return;
+    std::async(std::launch::async, [&] {
+      void* block = Must(allocator().Allocate(4 * kMiB, busy));
+      Sim().launch(busy, reinterpret_cast<uint64_t>(block), 4 * kMiB, UNFRAG_SIM_WRITE);
+      EXPECT_OK(allocator().Free(block));
+    }).get();
+  });
+  Keep(32 * kMiB, needy);
+  EXPECT_TRUE(spoilt);
+}
+
 }  // namespace
 }  // namespace unfrag::test

@@ -42,6 +42,16 @@ class MissPolicyTest : public testing::Test {
   std::vector<Action> actions_;
 };
 
+TEST_F(MissPolicyTest, HitsAreStoppedOnlyAsTheLastHopeOfTheDevice) {
+  view_.may_overflow = true;
+  ListActions();
+  EXPECT_FALSE(Tries<action::StopHits>());
+  view_.freed_meanwhile = true;
+  ListActions();
+  EXPECT_LT(First<action::WaitOnHost>(), First<action::StopHits>());
+  EXPECT_LT(First<action::StopHits>(), First<action::Overflow>());
+}
+
 TEST_F(MissPolicyTest, CheapActionsComeFirst) {
   view_.may_overflow = true;
   ListActions();
