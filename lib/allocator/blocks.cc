@@ -34,16 +34,15 @@ absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
   const Shape shape = {Bytes(bytes).RoundUp(kBlockStep),
                        std::max(kBlockStep, Bytes(options.alignment)), owner.id()};
 
-  // A raw stream has just been seen not to be capturing. An attached one may be, once announced.
-  const bool attached = stream && !owner.raw();
-  UNFRAG_ASSIGN(
-      void* const hit,
-      heap_.TryAllocate(options.pool, shape, BlockOf(owner, bytes, options.tag, 0), attached));
+  UNFRAG_ASSIGN(void* const hit,
+                heap_.TryAllocate(options.pool, shape, BlockOf(owner, bytes, options.tag, 0)));
   if (hit != nullptr) {
     owner.HandOn();
     return hit;
   }
 
+  // A raw stream has just been seen not to be capturing. An attached one may be, once announced.
+  const bool attached = stream && !owner.raw();
   const auto locked = backing();
   UNFRAG_ASSIGN(const PoolId id,
                 attached ? locked->captures().Route(*stream, options.pool) : options.pool);

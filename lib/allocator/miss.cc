@@ -28,10 +28,6 @@ Miss::Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request req
   StartOnDevice();
 }
 
-Miss::~Miss() {
-  if (hits_stopped_) parts_.heap.Divert(-1);
-}
-
 absl::StatusOr<bool> Miss::Do(action::Poll) {
   UNFRAG_ASSIGN(progress_, backing_.Poll(request_.stream));
   remapper_.ForgetRefusals();
@@ -178,6 +174,7 @@ absl::StatusOr<bool> Miss::Do(action::StopHits) {
 }
 
 absl::StatusOr<bool> Miss::Do(action::Overflow) {
+  ResumeHits();
   request_.arena = parts_.heap.ArenaOfKind(request_.pool.id, parts_.host_kind());
   LookAtArena();
   return true;
@@ -243,6 +240,10 @@ MissView::Memory Miss::CountMemory(bool with_occupied) const {
   return {.free_chunks =
               CountFreeChunks(parts_.heap, chunks_.table(), request_.arena.kind.location).all(),
           .occupied = occupancy.live + occupancy.pinned};
+}
+
+void Miss::ResumeHits() {
+  if (std::exchange(hits_stopped_, false)) parts_.heap.Divert(-1);
 }
 
 void Miss::StartOnDevice() {

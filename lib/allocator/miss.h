@@ -14,7 +14,7 @@ namespace unfrag::internal {
 class Miss {
  public:
   Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request request, MissView view);
-  ~Miss();
+  ~Miss() { ResumeHits(); }
   Miss(const Miss&) = delete;
   Miss& operator=(const Miss&) = delete;
 
@@ -67,6 +67,7 @@ class Miss {
   bool ChoosesArena() const {
     return request_.anywhere() && request_.pool.purpose == PoolRules::Purpose::kGeneral;
   }
+  void ResumeHits();
   void StartOnDevice();
   void LookAtArena();
   bool TakeFreeRange();

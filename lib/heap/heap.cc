@@ -22,10 +22,9 @@ Heap::Heap(ChunkKind small_kind, ChunkKind large_kind, bool cache_placements,
   default_pool_ = &pools_.at(id);
 }
 
-absl::StatusOr<void*> Heap::TryAllocate(PoolId id, Shape shape, const NewBlock& block,
-                                        bool may_be_capturing) {
+absl::StatusOr<void*> Heap::TryAllocate(PoolId id, Shape shape, const NewBlock& block) {
   const Section section(*this);
-  if (may_be_capturing && diversions_ != 0) return nullptr;
+  if (diversions_ != 0) return nullptr;
   UNFRAG_ASSIGN(const Pool* pool, GeneralPool(id));
   UNFRAG_TRY(pool->CheckAwake());
   PoolArena& arena = pool->ArenaFor(shape.size + shape.alignment - kBlockStep);

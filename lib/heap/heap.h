@@ -59,9 +59,8 @@ class Heap {
     newest_ = arena.cache.active() ? nullptr : span;
     return span->address.pointer();
   }
-  // Any block. Null if it takes a miss, or `may_be_capturing` and a capture has been announced.
-  absl::StatusOr<void*> TryAllocate(PoolId id, Shape shape, const NewBlock& block,
-                                    bool may_be_capturing);
+  // Any block. Null if it takes a miss.
+  absl::StatusOr<void*> TryAllocate(PoolId id, Shape shape, const NewBlock& block);
 
   // Frees a block that needs nothing but a stamp, provided that it belongs to `stream` if one is
   // named. Otherwise does nothing and returns false.
@@ -84,7 +83,7 @@ class Heap {
     return true;
   }
 
-  // While any diversion lasts, allocations on attached streams take the path of a miss.
+  // While any diversion lasts, allocations take the path of a miss.
   void Divert(int change);
   StreamId AttachedId(Stream stream);
   void SetAttachedId(Stream stream, StreamId id);

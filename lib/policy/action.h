@@ -49,7 +49,7 @@ struct WaitOnHost {};
 struct DropCache {};
 // Start again in the pool's next arena on the device.
 struct NextArena {};
-// Start again, and make other threads' allocations wait until the miss ends.
+// Start again, and make other threads' allocations wait until the miss ends or overflows.
 struct StopHits {};
 // Start again in host memory.
 struct Overflow {};

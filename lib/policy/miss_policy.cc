@@ -188,7 +188,8 @@ std::optional<Action> MissPolicy::Take(Step step, const MissView& view, CountMem
     case Step::kLeaveDevice:
       if (progressed) return StartAgain();
       // Other threads' hits can keep making memory pending, however often the miss waits for it.
-      if (view.freed_meanwhile && !view.on_host && restarts_++ < kMostRestarts) {
+      if (view.freed_meanwhile && !view.on_host && !CannotFit(view, count(false)) &&
+          restarts_++ < kMostRestarts) {
         next_ = 0;
         return action::StopHits();
       }

@@ -3,10 +3,12 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <deque>
 #include <future>
 #include <mutex>
 #include <random>
+#include <thread>
 
 #include "tests/support/device_fixture.h"
 #include "unfrag/growable_buffer.h"
@@ -252,18 +254,23 @@ TEST_F(ThreadsTest, AnotherThreadsHitsDoNotFailARequestThatFits) {
   Start(64 * kMiB, "stream_waits=off");
   Stream busy = NewAttachedStream();
   Stream needy = NewAttachedStream();
-  Drop(Keep(64 * kMiB, busy));
-  bool spoilt = false;
-  const DriverHook hook([&](std::string_view function) {
-    if (function != "cuEventSynchronize" || std::exchange(spoilt, true)) return;
-    std::async(std::launch::async, [&] {
-      void* block = Must(allocator().Allocate(4 * kMiB, busy));
-      Sim().launch(busy, reinterpret_cast<uint64_t>(block), 4 * kMiB, UNFRAG_SIM_WRITE);
-      EXPECT_OK(allocator().Free(block));
-    }).get();
+  const auto use_and_free = [&](uint64_t bytes) {
+    void* block = Must(allocator().Allocate(bytes, busy));
+    Sim().launch(busy, reinterpret_cast<uint64_t>(block), bytes, UNFRAG_SIM_WRITE);
+    EXPECT_OK(allocator().Free(block));
+  };
+  use_and_free(64 * kMiB);
+  // Each of this thread's waits is spoilt, unless the hit is held back.
+  std::vector<std::future<void>> hits;
+  const DriverHook hook([&, waiter = std::this_thread::get_id()](std::string_view function) {
+    if (function != "cuEventSynchronize" || std::this_thread::get_id() != waiter) return;
+    hits.push_back(std::async(std::launch::async, use_and_free, 4 * kMiB));
+    hits.back().wait_for(std::chrono::milliseconds(100));
   });
-  Keep(32 * kMiB, needy);
-  EXPECT_TRUE(spoilt);
+  const absl::StatusOr<void*> block = allocator().Allocate(32 * kMiB, needy);
+  EXPECT_FALSE(hits.empty());
+  hits.clear();
+  EXPECT_OK(allocator().Free(Must(block)));
 }
 
 }  // namespace

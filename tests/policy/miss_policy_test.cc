@@ -50,6 +50,9 @@ TEST_F(MissPolicyTest, HitsAreStoppedOnlyAsTheLastHopeOfTheDevice) {
   ListActions();
   EXPECT_LT(First<action::WaitOnHost>(), First<action::StopHits>());
   EXPECT_LT(First<action::StopHits>(), First<action::Overflow>());
+  view_.size = view_.capacity * 2;
+  ListActions();
+  EXPECT_FALSE(Tries<action::StopHits>());
 }
 
 TEST_F(MissPolicyTest, CheapActionsComeFirst) {
