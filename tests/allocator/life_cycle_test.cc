@@ -26,7 +26,8 @@ void InForkedChild(Body body) {
     alarm(60);
     try {
       body();
-    } catch (const testing::AssertionException&) {  // NOLINT(bugprone-empty-catch): it is on record.
+    } catch (const testing::AssertionException&) {
+      _exit(1);
     }
     _exit(testing::Test::HasFailure() ? 1 : 0);
   }
