@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <future>
 
+#include "lib/base/status.h"
 #include "lib/tool/replay/fit.h"
-#include "lib/tool/status_macros.h"
 
 namespace unfrag::tool {
 namespace {
@@ -20,17 +20,17 @@ absl::StatusOr<Standing> RunTrials(const DeviceFacts& device, const Entrant& ent
     return RunTrial(entrant, trace, {device.id.c_str(), capacity, lag});
   };
   Standing standing;
-  UNFRAG_PERF_ASSIGN(standing.roomy, run(std::nullopt, Lag::kNone));
-  UNFRAG_PERF_ASSIGN(standing.lagging, run(std::nullopt, Lag::kStep));
+  UNFRAG_ASSIGN(standing.roomy, run(std::nullopt, Lag::kNone));
+  UNFRAG_ASSIGN(standing.lagging, run(std::nullopt, Lag::kStep));
   const uint64_t live = trace.peak_live_bytes;
-  UNFRAG_PERF_ASSIGN(standing.tight,
-                     run(TightCapacity(std::min(live, device.plenty_bytes)), Lag::kStep));
+  UNFRAG_ASSIGN(standing.tight,
+                run(TightCapacity(std::min(live, device.plenty_bytes)), Lag::kStep));
   const auto completes = [&](uint64_t capacity) -> absl::StatusOr<bool> {
-    UNFRAG_PERF_ASSIGN(const Trial trial, run(capacity, Lag::kNone));
+    UNFRAG_ASSIGN(const Trial trial, run(capacity, Lag::kNone));
     return trial.completed;
   };
-  UNFRAG_PERF_ASSIGN(standing.smallest_capacity_bytes,
-                     FindSmallestCapacity(live, device.plenty_bytes, completes));
+  UNFRAG_ASSIGN(standing.smallest_capacity_bytes,
+                FindSmallestCapacity(live, device.plenty_bytes, completes));
   return standing;
 }
 

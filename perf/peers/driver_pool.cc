@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 namespace unfrag::tool {
 namespace {
@@ -44,11 +44,11 @@ absl::StatusOr<std::unique_ptr<Peer>> MakeDriverPool(const Gpu& gpu) {
   const auto get_pool = UNFRAG_CUDA(gpu, cuDeviceGetDefaultMemPool);
   if (get_pool == nullptr) return absl::UnavailableError("the driver has no memory pools");
   CUdevice device = 0;
-  UNFRAG_PERF_TRY(gpu.Check(UNFRAG_CUDA(gpu, cuDeviceGet)(&device, gpu.ordinal()), "cuDeviceGet"));
+  UNFRAG_TRY(gpu.Check(UNFRAG_CUDA(gpu, cuDeviceGet)(&device, gpu.ordinal()), "cuDeviceGet"));
   CUmemoryPool pool = nullptr;
-  UNFRAG_PERF_TRY(gpu.Check(get_pool(&pool, device), "cuDeviceGetDefaultMemPool"));
+  UNFRAG_TRY(gpu.Check(get_pool(&pool, device), "cuDeviceGetDefaultMemPool"));
   cuuint64_t keep = UINT64_MAX;
-  UNFRAG_PERF_TRY(gpu.Check(
+  UNFRAG_TRY(gpu.Check(
       UNFRAG_CUDA(gpu, cuMemPoolSetAttribute)(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep),
       "cuMemPoolSetAttribute"));
   return std::make_unique<DriverPool>(gpu);

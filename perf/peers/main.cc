@@ -1,7 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "perf/peers/compare.h"
 #include "perf/peers/output.h"
 #include "perf/peers/trace_files.h"
@@ -18,17 +18,17 @@ struct PeerFlags {
 
 // Returns whether every allocator gave its figures.
 absl::StatusOr<bool> ComparePeers(const PeerFlags& flags) {
-  UNFRAG_PERF_ASSIGN(std::vector<TraceFile> files, ListTraceFiles(flags.traces));
+  UNFRAG_ASSIGN(std::vector<TraceFile> files, ListTraceFiles(flags.traces));
   if (flags.traces.empty()) {
     for (const std::string& job : LongJobs()) files.push_back({job, job});
   }
-  UNFRAG_PERF_ASSIGN(const DeviceFacts device, ProbeDevice(flags.device));
+  UNFRAG_ASSIGN(const DeviceFacts device, ProbeDevice(flags.device));
   const Lineup lineup = MakeLineup(device);
 
   // A bad file should not come to light after minutes of work.
   std::vector<Recording> recordings;
   for (const TraceFile& file : files) {
-    UNFRAG_PERF_ASSIGN(recordings.emplace_back(), ReadFileOrWorkload(file.path));
+    UNFRAG_ASSIGN(recordings.emplace_back(), ReadFileOrWorkload(file.path));
     if (recordings.back().trace.peak_live_bytes == 0) {
       return absl::InvalidArgumentError(file.path + ": allocates nothing");
     }

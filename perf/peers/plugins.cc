@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 namespace unfrag::tool {
 namespace {
@@ -28,9 +28,9 @@ bool IsBuilt(const Plugin& plugin) { return std::filesystem::exists(LibraryPath(
 absl::StatusOr<std::unique_ptr<Peer>> LoadPeer(const Gpu& gpu, const Plugin& plugin) {
   if (gpu.simulator() != nullptr) {
     // In the global scope, its functions come before those of the real runtime.
-    UNFRAG_PERF_TRY(OpenLibrary("libunfrag_sim_runtime.so", RTLD_GLOBAL).status());
+    UNFRAG_TRY(OpenLibrary("libunfrag_sim_runtime.so", RTLD_GLOBAL).status());
   }
-  UNFRAG_PERF_ASSIGN(void* const library, OpenLibrary(plugin.file, RTLD_LOCAL));
+  UNFRAG_ASSIGN(void* const library, OpenLibrary(plugin.file, RTLD_LOCAL));
   const auto make = reinterpret_cast<decltype(&unfrag_make_peer)>(dlsym(library, plugin.factory));
   if (make == nullptr) return absl::UnavailableError(dlerror());
   try {
@@ -42,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Peer>> LoadPeer(const Gpu& gpu, const Plugin& plu
 
 absl::StatusOr<std::unique_ptr<Peer>> LoadAdapter(const Gpu& gpu, const std::string& path) {
   // The adapter finds it by name once it is loaded.
-  UNFRAG_PERF_TRY(OpenLibrary("libunfrag_c.so", RTLD_LOCAL).status());
+  UNFRAG_TRY(OpenLibrary("libunfrag_c.so", RTLD_LOCAL).status());
   return LoadPeer(gpu,
                   {"the adapter", kPytorchDefault.file, path.c_str(), "unfrag_make_adapter_peer"});
 }

@@ -4,8 +4,8 @@
 #include <map>
 #include <set>
 
+#include "lib/base/status.h"
 #include "lib/tool/replay/run.h"
-#include "lib/tool/status_macros.h"
 #include "perf/peers/driver_pool.h"
 
 namespace unfrag::tool {
@@ -29,10 +29,10 @@ class PeerSubject final : public Subject {
 
   absl::Status Free(void* block, uint64_t bytes, CUstream stream) override {
     if (auto users = users_.extract(block)) {
-      UNFRAG_PERF_ASSIGN(const auto event, gpu_.CreateEvent());
+      UNFRAG_ASSIGN(const auto event, gpu_.CreateEvent());
       for (CUstream user : users.mapped()) {
-        UNFRAG_PERF_TRY(gpu_.Record(event.get(), user));
-        UNFRAG_PERF_TRY(gpu_.Wait(stream, event.get()));
+        UNFRAG_TRY(gpu_.Record(event.get(), user));
+        UNFRAG_TRY(gpu_.Wait(stream, event.get()));
       }
     }
     peer_.Free(block, bytes, stream);
@@ -48,15 +48,15 @@ class PeerSubject final : public Subject {
 // Leaves about `capacity` free, for the rest of the process. Returns what is free.
 absl::StatusOr<uint64_t> LimitDevice(const Gpu& gpu, std::optional<uint64_t> capacity) {
   if (const Simulator* simulator = gpu.simulator()) {
-    UNFRAG_PERF_TRY(
+    UNFRAG_TRY(
         simulator->Configure(absl::StrCat("capacity=", capacity.value_or(kSimulatedPlentyBytes))));
   }
-  UNFRAG_PERF_ASSIGN(Gpu::Memory memory, gpu.GetMemory());
+  UNFRAG_ASSIGN(Gpu::Memory memory, gpu.GetMemory());
   if (capacity && memory.free_bytes > *capacity) {
     CUdeviceptr ballast = 0;
-    UNFRAG_PERF_TRY(gpu.Check(UNFRAG_CUDA(gpu, cuMemAlloc)(&ballast, memory.free_bytes - *capacity),
-                              "cuMemAlloc"));
-    UNFRAG_PERF_ASSIGN(memory, gpu.GetMemory());
+    UNFRAG_TRY(gpu.Check(UNFRAG_CUDA(gpu, cuMemAlloc)(&ballast, memory.free_bytes - *capacity),
+                         "cuMemAlloc"));
+    UNFRAG_ASSIGN(memory, gpu.GetMemory());
   }
   return memory.free_bytes;
 }
@@ -95,26 +95,26 @@ absl::Status ReplayInto(Trial& trial, Gpu& gpu, const Trace& trace, Subject& sub
 
 absl::StatusOr<Trial> RunTrialHere(const Entrant& entrant, const Trace& trace,
                                    const TrialSettings& settings) {
-  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(settings.device));
+  UNFRAG_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(settings.device));
   Trial trial;
-  UNFRAG_PERF_ASSIGN(trial.capacity_bytes, LimitDevice(*gpu, settings.capacity_bytes));
+  UNFRAG_ASSIGN(trial.capacity_bytes, LimitDevice(*gpu, settings.capacity_bytes));
 
   if (entrant.kind == Entrant::Kind::kUnfrag) {
-    UNFRAG_PERF_ASSIGN(const Options options, ParseOptions(entrant.unfrag_options));
-    UNFRAG_PERF_ASSIGN(const auto allocator, Allocator::Create(gpu->AllocatorOptions(options)));
+    UNFRAG_ASSIGN(const Options options, ParseOptions(entrant.unfrag_options));
+    UNFRAG_ASSIGN(const auto allocator, Allocator::Create(gpu->AllocatorOptions(options)));
     UnfragSubject subject(*allocator);
-    UNFRAG_PERF_TRY(ReplayInto(trial, *gpu, trace, subject, settings.lag));
+    UNFRAG_TRY(ReplayInto(trial, *gpu, trace, subject, settings.lag));
     return trial;
   }
   const Plugin& plugin = settings.capacity_bytes ? entrant.plugin_when_limited : entrant.plugin;
-  UNFRAG_PERF_ASSIGN(std::unique_ptr<Peer> owned, entrant.kind == Entrant::Kind::kPlugin
-                                                      ? LoadPeer(*gpu, plugin)
-                                                      : MakeDriverPool(*gpu));
+  UNFRAG_ASSIGN(std::unique_ptr<Peer> owned, entrant.kind == Entrant::Kind::kPlugin
+                                                 ? LoadPeer(*gpu, plugin)
+                                                 : MakeDriverPool(*gpu));
   // Never destroyed: PyTorch's destructor would wait on streams that are gone by then.
   Peer& peer = *owned.release();
   trial.version = FixedText(peer.Version());
   PeerSubject subject(*gpu, peer);
-  UNFRAG_PERF_TRY(ReplayInto(trial, *gpu, trace, subject, settings.lag));
+  UNFRAG_TRY(ReplayInto(trial, *gpu, trace, subject, settings.lag));
   return trial;
 }
 
@@ -122,8 +122,8 @@ absl::StatusOr<Trial> RunTrialHere(const Entrant& entrant, const Trace& trace,
 
 absl::StatusOr<DeviceFacts> ProbeDevice(const std::string& device) {
   return RunInChild<DeviceFacts>([&]() -> absl::StatusOr<DeviceFacts> {
-    UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(device));
-    UNFRAG_PERF_ASSIGN(const uint64_t plenty, LimitDevice(*gpu, std::nullopt));
+    UNFRAG_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(device));
+    UNFRAG_ASSIGN(const uint64_t plenty, LimitDevice(*gpu, std::nullopt));
     return DeviceFacts{FixedText(gpu->id()), FixedText(gpu->name()), gpu->simulator() != nullptr,
                        plenty};
   });

@@ -8,7 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "lib/tool/trace/input_limits.h"
 #include "lib/tool/trace/text.h"
 #include "perf/workloads/program.h"
@@ -87,7 +87,7 @@ absl::StatusOr<Recording> ReadFileOrWorkload(const std::string& source,
     return absl::InvalidArgumentError("only a PyTorch snapshot has devices to choose from");
   }
   Recording recording = {.name = source};
-  UNFRAG_PERF_ASSIGN(recording.trace, MakeWorkload(parts[0], seed, steps));
+  UNFRAG_ASSIGN(recording.trace, MakeWorkload(parts[0], seed, steps));
   return recording;
 }
 

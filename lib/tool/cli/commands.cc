@@ -8,11 +8,11 @@
 #include <iostream>
 #include <map>
 
+#include "lib/base/status.h"
 #include "lib/tool/cli/output.h"
 #include "lib/tool/cli/progress_bar.h"
 #include "lib/tool/replay/fit.h"
 #include "lib/tool/report/page.h"
-#include "lib/tool/status_macros.h"
 #include "perf/workloads/workloads.h"
 
 namespace unfrag::tool {
@@ -33,11 +33,10 @@ absl::Status CheckNotTheInput(const Flags& flags, const std::string& output) {
 
 absl::StatusOr<FileJob> StartFileJob(const Flags& flags) {
   FileJob job;
-  UNFRAG_PERF_ASSIGN(job.options, ToRunOptions(flags));
-  UNFRAG_PERF_TRY(CheckNotTheInput(flags, job.options.allocator.trace_path));
-  UNFRAG_PERF_ASSIGN(job.gpu, Gpu::Open(flags.device));
-  UNFRAG_PERF_ASSIGN(job.recording,
-                     ReadFileOrWorkload(flags.file, {.device = flags.snapshot_device}));
+  UNFRAG_ASSIGN(job.options, ToRunOptions(flags));
+  UNFRAG_TRY(CheckNotTheInput(flags, job.options.allocator.trace_path));
+  UNFRAG_ASSIGN(job.gpu, Gpu::Open(flags.device));
+  UNFRAG_ASSIGN(job.recording, ReadFileOrWorkload(flags.file, {.device = flags.snapshot_device}));
   for (const std::string& warning : job.recording.warnings) {
     std::cerr << "unfrag: warning: " << warning << "\n";
   }
@@ -48,7 +47,7 @@ absl::StatusOr<FileJob> StartFileJob(const Flags& flags) {
 absl::Status DefaultToTheJobsCapacity(FileJob& job) {
   const std::optional<Refusal>& fatal = job.recording.refusals.fatal;
   if (job.options.capacity_bytes || !fatal || !fatal->capacity_bytes) return absl::OkStatus();
-  UNFRAG_PERF_ASSIGN(const uint64_t most, MostCapacity(*job.gpu));
+  UNFRAG_ASSIGN(const uint64_t most, MostCapacity(*job.gpu));
   job.options.capacity_bytes = std::min(*fatal->capacity_bytes, most);
   return absl::OkStatus();
 }
@@ -61,27 +60,27 @@ uint64_t StressCapacity(const Trace& trace, const Options& options) {
 }  // namespace
 
 absl::StatusOr<bool> ReplayCommand(const Flags& flags) {
-  UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
+  UNFRAG_ASSIGN(FileJob job, StartFileJob(flags));
   // PyTorch's own failure is tried again apart: this run shows what unfrag holds with room.
-  if (job.recording.made_under_unfrag) UNFRAG_PERF_TRY(DefaultToTheJobsCapacity(job));
+  if (job.recording.made_under_unfrag) UNFRAG_TRY(DefaultToTheJobsCapacity(job));
   ProgressBar progress;
   progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());
-  UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
-  UNFRAG_PERF_TRY(RetryLastRefusal(*job.gpu, outcome));
+  UNFRAG_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
+  UNFRAG_TRY(RetryLastRefusal(*job.gpu, outcome));
   std::cout << (flags.json ? ReplayJson(outcome) : ReplayText(outcome));
   return outcome.completed();
 }
 
 absl::StatusOr<bool> FitCommand(const Flags& flags) {
-  UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
-  UNFRAG_PERF_ASSIGN(const uint64_t most, MostCapacity(*job.gpu));
+  UNFRAG_ASSIGN(FileJob job, StartFileJob(flags));
+  UNFRAG_ASSIGN(const uint64_t most, MostCapacity(*job.gpu));
   const Trace& trace = job.recording.trace;
   ProgressBar progress;
   std::map<uint64_t, Outcome> tried;
   const auto completes = [&](uint64_t capacity) -> absl::StatusOr<bool> {
     job.options.capacity_bytes = capacity;
     progress.Follow(job.options, "Trying " + FormatSize(capacity), trace.rows.size());
-    UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
+    UNFRAG_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
     const Outcome& kept = tried.emplace(capacity, std::move(outcome)).first->second;
     if (kept.completed() || kept.ran_out_of_memory()) return kept.completed();
     return absl::AbortedError("a fault that no capacity cures");
@@ -96,18 +95,18 @@ absl::StatusOr<bool> FitCommand(const Flags& flags) {
     if (!tried.contains(shown)) return ran;
   }
   Outcome& outcome = tried.at(shown);
-  UNFRAG_PERF_TRY(RetryLastRefusal(*job.gpu, outcome));
+  UNFRAG_TRY(RetryLastRefusal(*job.gpu, outcome));
   std::cout << (flags.json ? FitJson(outcome) : FitText(outcome));
   return outcome.completed();
 }
 
 absl::StatusOr<bool> ReportCommand(const Flags& flags) {
-  UNFRAG_PERF_TRY(CheckNotTheInput(flags, flags.output));
-  UNFRAG_PERF_ASSIGN(FileJob job, StartFileJob(flags));
-  UNFRAG_PERF_TRY(DefaultToTheJobsCapacity(job));
+  UNFRAG_TRY(CheckNotTheInput(flags, flags.output));
+  UNFRAG_ASSIGN(FileJob job, StartFileJob(flags));
+  UNFRAG_TRY(DefaultToTheJobsCapacity(job));
   ProgressBar progress;
   progress.Follow(job.options, "Replaying", job.recording.trace.rows.size());
-  UNFRAG_PERF_ASSIGN(const Story story, TellStory(*job.gpu, job.recording, job.options));
+  UNFRAG_ASSIGN(const Story story, TellStory(*job.gpu, job.recording, job.options));
   const std::string page = RenderPage(story);
   if (!(std::ofstream(flags.output, std::ios::binary) << page << std::flush)) {
     return absl::InvalidArgumentError(flags.output + ": cannot write: " + std::strerror(errno));
@@ -118,10 +117,10 @@ absl::StatusOr<bool> ReportCommand(const Flags& flags) {
 }
 
 absl::StatusOr<bool> StressCommand(const Flags& flags) {
-  UNFRAG_PERF_ASSIGN(RunOptions options, ToRunOptions(flags));
-  UNFRAG_PERF_ASSIGN(const uint64_t seed, ParseCountFlag("--seed", flags.seed));
-  UNFRAG_PERF_ASSIGN(const uint64_t steps, ParseCountFlag("--steps", flags.steps));
-  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
+  UNFRAG_ASSIGN(RunOptions options, ToRunOptions(flags));
+  UNFRAG_ASSIGN(const uint64_t seed, ParseCountFlag("--seed", flags.seed));
+  UNFRAG_ASSIGN(const uint64_t steps, ParseCountFlag("--steps", flags.steps));
+  UNFRAG_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
   options.verify = true;
 
   ProgressBar progress;
@@ -130,11 +129,11 @@ absl::StatusOr<bool> StressCommand(const Flags& flags) {
   bool completed = true;
   for (const std::string& name : flags.workload ? std::vector{*flags.workload} : WorkloadNames()) {
     Recording& recording = recordings.emplace_back(Recording{.name = name});
-    UNFRAG_PERF_ASSIGN(recording.trace, MakeWorkload(name, seed, steps));
+    UNFRAG_ASSIGN(recording.trace, MakeWorkload(name, seed, steps));
     if (!flags.capacity)
       options.capacity_bytes = StressCapacity(recording.trace, options.allocator);
     progress.Follow(options, name, recording.trace.rows.size());
-    UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(*gpu, recording, options));
+    UNFRAG_ASSIGN(Outcome outcome, ReplayRecording(*gpu, recording, options));
     completed &= outcome.completed();
     outcomes.push_back(std::move(outcome));
   }

@@ -5,11 +5,11 @@
 #include <sstream>
 
 #include "absl/strings/str_format.h"
+#include "lib/base/status.h"
 #include "lib/tool/cli/commands.h"
 #include "lib/tool/cli/table.h"
 #include "lib/tool/embedded.h"
 #include "lib/tool/replay/outcome.h"
-#include "lib/tool/status_macros.h"
 
 namespace unfrag::tool {
 namespace {
@@ -73,8 +73,8 @@ absl::StatusOr<bool> Compare(Gpu& gpu, const Trace& trace, uint64_t capacity_byt
     options.observer = [&](const ReplayPosition& position, Allocator& allocator) {
       if (position.last) snapshot = allocator.TakeSnapshot();
     };
-    UNFRAG_PERF_ASSIGN(const RunResult result, RunUnfrag(gpu, trace, options));
-    UNFRAG_PERF_TRY(snapshot.status());
+    UNFRAG_ASSIGN(const RunResult result, RunUnfrag(gpu, trace, options));
+    UNFRAG_TRY(snapshot.status());
     completed = !result.failure;
 
     const char* name = remap ? "Remapping on" : "Remapping off";
@@ -88,7 +88,7 @@ absl::StatusOr<bool> Compare(Gpu& gpu, const Trace& trace, uint64_t capacity_byt
 // The same with overflow off and on. A machine that refuses the option is no failure of the demo.
 absl::StatusOr<bool> CompareOverflow(Gpu& gpu, const Trace& trace, uint64_t capacity_bytes) {
   RunOptions options = {.capacity_bytes = capacity_bytes};
-  UNFRAG_PERF_ASSIGN(const RunResult without, RunUnfrag(gpu, trace, options));
+  UNFRAG_ASSIGN(const RunResult without, RunUnfrag(gpu, trace, options));
   options.verify = true;
   options.allocator.overflow_bytes = kOverflowGibibytes << 30;
   const absl::StatusOr<RunResult> with = RunUnfrag(gpu, trace, options);
@@ -103,29 +103,29 @@ absl::StatusOr<bool> CompareOverflow(Gpu& gpu, const Trace& trace, uint64_t capa
 }  // namespace
 
 absl::StatusOr<bool> DemoCommand(const Flags& flags) {
-  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
+  UNFRAG_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
   std::cout << "unfrag, on " << (gpu->simulator() != nullptr ? "a " : "") << gpu->name() << "\n\n";
 
   std::cout << absl::StrFormat(
       "1. Fill %d GiB with %d MiB blocks (#), free every other (.), ask for %d MiB (T).\n",
       kDeviceBytes >> 30, kSquareBytes >> 20, kTensorBytes >> 20);
-  UNFRAG_PERF_ASSIGN(const bool squares_fit,
-                     Compare(*gpu, FragmentThenAskForHalf(), kDeviceBytes, /*draw=*/true));
+  UNFRAG_ASSIGN(const bool squares_fit,
+                Compare(*gpu, FragmentThenAskForHalf(), kDeviceBytes, /*draw=*/true));
 
   std::istringstream file{std::string(kDemoTrace)};
-  UNFRAG_PERF_ASSIGN(const Recording recording, ReadRecording(file, "the demo's trace"));
+  UNFRAG_ASSIGN(const Recording recording, ReadRecording(file, "the demo's trace"));
   const Trace& trace = recording.trace;
   const uint64_t capacity = trace.peak_live_bytes / 100 * (100 + kSparePercent);
   std::cout << absl::StrFormat(
       "2. A real trace: ViT-L inference at varying sizes, %s allocations.\n"
       "   At most %s is live, and the device has %d%% more than that.\n",
       FormatCount(trace.blocks.size()), FormatSize(trace.peak_live_bytes), kSparePercent);
-  UNFRAG_PERF_ASSIGN(const bool trace_fits, Compare(*gpu, trace, capacity, /*draw=*/false));
+  UNFRAG_ASSIGN(const bool trace_fits, Compare(*gpu, trace, capacity, /*draw=*/false));
 
   std::cout << absl::StrFormat(
       "3. The same trace on %d%% less than its peak, which may overflow into host memory.\n",
       kLackingPercent);
-  UNFRAG_PERF_ASSIGN(
+  UNFRAG_ASSIGN(
       const bool survives,
       CompareOverflow(*gpu, trace, trace.peak_live_bytes / 100 * (100 - kLackingPercent)));
 

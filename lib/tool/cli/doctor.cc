@@ -10,9 +10,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "lib/base/status.h"
 #include "lib/tool/cli/commands.h"
 #include "lib/tool/cli/table.h"
-#include "lib/tool/status_macros.h"
 
 namespace unfrag::tool {
 namespace {
@@ -121,7 +121,7 @@ std::string DoctorJson(const Gpu& gpu, const Diagnosis& diagnosis) {
 absl::StatusOr<bool> DoctorCommand(const Flags& flags) {
   const GpuOpener open = [&] { return Gpu::Open(flags.device); };
   std::vector<ProbeResult> host_chunks = ProbeHostChunks(open);
-  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Gpu> gpu, open());
+  UNFRAG_ASSIGN(const std::unique_ptr<Gpu> gpu, open());
   std::unique_ptr<Gpu> simulator;
   if (gpu->simulator() == nullptr) {
     auto opened = Gpu::Open("sim");

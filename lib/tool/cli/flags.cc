@@ -2,7 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "lib/tool/trace/text.h"
 
 namespace unfrag::tool {
@@ -18,16 +18,16 @@ absl::StatusOr<T> ForFlag(const char* flag, absl::StatusOr<T> parsed) {
 
 absl::StatusOr<RunOptions> ToRunOptions(const Flags& flags) {
   RunOptions options = {.verify = flags.verify};
-  UNFRAG_PERF_ASSIGN(options.allocator, ForFlag("--options", ParseOptions(flags.options)));
+  UNFRAG_ASSIGN(options.allocator, ForFlag("--options", ParseOptions(flags.options)));
   if (options.allocator.device != 0 || !options.allocator.driver_path.empty()) {
     return absl::InvalidArgumentError(
         "--options: choose the device with --device, and the driver with UNFRAG_DRIVER");
   }
   if (flags.slack) {
-    UNFRAG_PERF_ASSIGN(options.allocator.slack, ForFlag("--slack", ParseFraction(*flags.slack)));
+    UNFRAG_ASSIGN(options.allocator.slack, ForFlag("--slack", ParseFraction(*flags.slack)));
   }
   if (flags.capacity) {
-    UNFRAG_PERF_ASSIGN(options.capacity_bytes, ForFlag("--capacity", ParseSize(*flags.capacity)));
+    UNFRAG_ASSIGN(options.capacity_bytes, ForFlag("--capacity", ParseSize(*flags.capacity)));
   }
   if (absl::EqualsIgnoreCase(flags.lag, "none")) {
     options.lag = Lag::kNone;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "unfrag/allocator.h"
 
 namespace unfrag::tool {
@@ -16,23 +16,23 @@ absl::Status TryAllocator(const Gpu& gpu) {
   const size_t chunk = options.chunk_bytes = std::max(size_t{4} << 20, rig.page());
   options.budget_bytes = kBlocks * chunk;
   CUstream stream = rig.NewStream();
-  UNFRAG_PERF_ASSIGN(const std::unique_ptr<Allocator> allocator, Allocator::Create(options));
+  UNFRAG_ASSIGN(const std::unique_ptr<Allocator> allocator, Allocator::Create(options));
   const auto address = [](void* block) { return reinterpret_cast<CUdeviceptr>(block); };
 
   void* blocks[kBlocks];
   for (uint32_t i = 0; i < kBlocks; ++i) {
-    UNFRAG_PERF_ASSIGN(blocks[i], allocator->Allocate(chunk, stream));
+    UNFRAG_ASSIGN(blocks[i], allocator->Allocate(chunk, stream));
     rig.Fill(address(blocks[i]), chunk, i, stream);
   }
-  for (uint32_t i = 0; i < kBlocks; i += 2) UNFRAG_PERF_TRY(allocator->Free(blocks[i]));
+  for (uint32_t i = 0; i < kBlocks; i += 2) UNFRAG_TRY(allocator->Free(blocks[i]));
   const size_t half = kBlocks / 2 * chunk;
-  UNFRAG_PERF_ASSIGN(void* const large, allocator->Allocate(half, stream));
+  UNFRAG_ASSIGN(void* const large, allocator->Allocate(half, stream));
   rig.Fill(address(large), half, kBlocks, stream);
 
   bool intact = rig.Holds(address(large), half, kBlocks, stream);
   for (uint32_t i = 1; i < kBlocks; i += 2)
     intact &= rig.Holds(address(blocks[i]), chunk, i, stream);
-  UNFRAG_PERF_TRY(rig.status());
+  UNFRAG_TRY(rig.status());
   return intact ? allocator->Audit() : absl::DataLossError("a remap changed a live block's bytes");
 }
 

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 // clang-format off
 #define UNFRAG_GPU_FUNCTIONS(X)                                                            \
@@ -27,7 +27,7 @@ namespace {
 CUdeviceptr DevicePointer(const void* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
 absl::StatusOr<std::unique_ptr<Gpu>> OpenSimulator() {
-  UNFRAG_PERF_ASSIGN(const std::string path, FindSimulator());
+  UNFRAG_ASSIGN(const std::string path, FindSimulator());
   return Gpu::OpenDriver(path, 0);
 }
 
@@ -61,7 +61,7 @@ absl::StatusOr<std::unique_ptr<Gpu>> Gpu::OpenDriver(const std::string& path, in
     return absl::UnavailableError(absl::StrCat("cannot load the CUDA driver: ", dlerror()));
   }
   std::unique_ptr<Gpu> gpu(new Gpu(library, path, ordinal));
-  UNFRAG_PERF_TRY(gpu->Start(controls));
+  UNFRAG_TRY(gpu->Start(controls));
   return gpu;
 }
 
@@ -92,9 +92,9 @@ absl::Status Gpu::Start(Controls controls) {
         absl::StrCat("there is no GPU ", ordinal_, ": ", found.message()));
   }
   std::array<char, 256> model = {};
-  UNFRAG_PERF_TRY(UNFRAG_GPU_CALL(cuDeviceGetName, model.data(), model.size() - 1, device_));
+  UNFRAG_TRY(UNFRAG_GPU_CALL(cuDeviceGetName, model.data(), model.size() - 1, device_));
   name_ = simulator_ ? "simulated GPU" : absl::StrCat("GPU ", ordinal_, " (", model.data(), ")");
-  UNFRAG_PERF_TRY(UNFRAG_GPU_CALL(cuDevicePrimaryCtxRetain, &context_, device_));
+  UNFRAG_TRY(UNFRAG_GPU_CALL(cuDevicePrimaryCtxRetain, &context_, device_));
   return MakeCurrent();
 }
 
@@ -126,25 +126,25 @@ absl::Status Gpu::MakeCurrent() const { return UNFRAG_GPU_CALL(cuCtxSetCurrent, 
 
 absl::StatusOr<Gpu::Memory> Gpu::GetMemory() const {
   Memory memory;
-  UNFRAG_PERF_TRY(UNFRAG_GPU_CALL(cuMemGetInfo, &memory.free_bytes, &memory.total_bytes));
+  UNFRAG_TRY(UNFRAG_GPU_CALL(cuMemGetInfo, &memory.free_bytes, &memory.total_bytes));
   return memory;
 }
 
 absl::StatusOr<Gpu::Owned<CUstream_st>> Gpu::CreateStream() const {
   CUstream stream = nullptr;
-  UNFRAG_PERF_TRY(UNFRAG_GPU_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+  UNFRAG_TRY(UNFRAG_GPU_CALL(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
   return Owned<CUstream_st>(stream, cuda_->cuStreamDestroy);
 }
 
 absl::StatusOr<Gpu::Owned<CUevent_st>> Gpu::CreateEvent() const {
   CUevent event = nullptr;
-  UNFRAG_PERF_TRY(UNFRAG_GPU_CALL(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
+  UNFRAG_TRY(UNFRAG_GPU_CALL(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
   return Owned<CUevent_st>(event, cuda_->cuEventDestroy);
 }
 
 absl::StatusOr<Gpu::Owned<void>> Gpu::AllocatePinned(size_t bytes) const {
   void* memory = nullptr;
-  UNFRAG_PERF_TRY(UNFRAG_GPU_CALL(cuMemHostAlloc, &memory, bytes, 0));
+  UNFRAG_TRY(UNFRAG_GPU_CALL(cuMemHostAlloc, &memory, bytes, 0));
   return Owned<void>(memory, cuda_->cuMemFreeHost);
 }
 
@@ -182,7 +182,7 @@ absl::Status Gpu::LaunchRead(const void* address, size_t bytes, CUstream stream)
   }
   if (bytes == 0) return absl::OkStatus();
   if (!read_target_) {
-    UNFRAG_PERF_ASSIGN(read_target_, AllocatePinned(1));
+    UNFRAG_ASSIGN(read_target_, AllocatePinned(1));
   }
   return CopyToHost(read_target_.get(), static_cast<const char*>(address) + bytes - 1, 1, stream);
 }

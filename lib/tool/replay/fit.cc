@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 namespace unfrag::tool {
 
@@ -19,12 +19,12 @@ absl::StatusOr<std::optional<uint64_t>> FindSmallestCapacity(
   for (uint64_t stride = std::max<uint64_t>(failing / 256, 8); passing == 0; stride *= 2) {
     if (failing >= most) return std::nullopt;
     const uint64_t steps = std::min(failing + stride, most);
-    UNFRAG_PERF_ASSIGN(const bool completed, completes(steps * kFitStepBytes));
+    UNFRAG_ASSIGN(const bool completed, completes(steps * kFitStepBytes));
     (completed ? passing : failing) = steps;
   }
   while (passing - failing > 1) {
     const uint64_t steps = failing + (passing - failing) / 2;
-    UNFRAG_PERF_ASSIGN(const bool completed, completes(steps * kFitStepBytes));
+    UNFRAG_ASSIGN(const bool completed, completes(steps * kFitStepBytes));
     (completed ? passing : failing) = steps;
   }
   return passing * kFitStepBytes;

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 namespace unfrag::tool {
 
@@ -14,7 +14,7 @@ const Trace::Row* Outcome::failed_row() const {
 absl::StatusOr<Outcome> ReplayRecording(Gpu& gpu, const Recording& recording,
                                         const RunOptions& options) {
   Outcome outcome = {gpu, recording, options};
-  UNFRAG_PERF_ASSIGN(outcome.result, RunUnfrag(gpu, recording.trace, options));
+  UNFRAG_ASSIGN(outcome.result, RunUnfrag(gpu, recording.trace, options));
   return outcome;
 }
 
@@ -25,11 +25,11 @@ absl::Status RetryLastRefusal(Gpu& gpu, Outcome& outcome) {
     last = recording.torch->out_of_memory->refusal;
   }
   if (!last || !last->capacity_bytes) return absl::OkStatus();
-  UNFRAG_PERF_ASSIGN(const uint64_t most, MostCapacity(gpu));
+  UNFRAG_ASSIGN(const uint64_t most, MostCapacity(gpu));
   if (*last->capacity_bytes > most && gpu.simulator() == nullptr) return absl::OkStatus();
   const RunOptions options = ForSideRun(outcome.options, std::min(*last->capacity_bytes, most));
-  UNFRAG_PERF_ASSIGN(const RunResult result,
-                     RunUnfrag(gpu, EndWithRequest(recording.trace, *last), options));
+  UNFRAG_ASSIGN(const RunResult result,
+                RunUnfrag(gpu, EndWithRequest(recording.trace, *last), options));
   outcome.grants_last_refusal = !result.failure;
   return absl::OkStatus();
 }

@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "lib/base/status.h"
 #include "lib/tool/replay/verifier.h"
-#include "lib/tool/status_macros.h"
 
 namespace unfrag::tool {
 namespace {
@@ -56,14 +56,14 @@ class Replayer {
  private:
   absl::Status SetUp() {
     if (const Simulator* simulator = gpu_.simulator()) {
-      UNFRAG_PERF_TRY(simulator->Configure(options_.lag == Lag::kNone ? "lag=none" : "lag=step"));
+      UNFRAG_TRY(simulator->Configure(options_.lag == Lag::kNone ? "lag=none" : "lag=step"));
     }
     while (streams_.size() < trace_.streams.size()) {
       Gpu::Owned<CUstream_st> stream;  // The first is the default stream.
       if (!streams_.empty()) {
-        UNFRAG_PERF_ASSIGN(stream, gpu_.CreateStream());
+        UNFRAG_ASSIGN(stream, gpu_.CreateStream());
       }
-      UNFRAG_PERF_TRY(subject_.AttachStream(stream.get()));
+      UNFRAG_TRY(subject_.AttachStream(stream.get()));
       streams_.push_back(std::move(stream));
     }
     if (gpu_.simulator() != nullptr) gpu_.simulator()->reset_counters();
@@ -95,15 +95,15 @@ class Replayer {
 
   absl::Status RunRow(const Trace::Row& row) {
     if (row.op == Trace::Op::kStep) {
-      UNFRAG_PERF_TRY(WaitForDevice());
+      UNFRAG_TRY(WaitForDevice());
       subject_.MarkStep();
       return absl::OkStatus();
     }
     if (trace_.blocks[row.block].bytes == 0) return absl::OkStatus();
     CUstream stream = streams_[row.stream].get();
-    UNFRAG_PERF_TRY(row.op == Trace::Op::kAlloc ? Allocate(row.block, stream)
-                    : row.op == Trace::Op::kUse ? Use(row.block, stream)
-                                                : Free(row.block, stream));
+    UNFRAG_TRY(row.op == Trace::Op::kAlloc ? Allocate(row.block, stream)
+               : row.op == Trace::Op::kUse ? Use(row.block, stream)
+                                           : Free(row.block, stream));
     // The simulator ends work at once by itself.
     const bool must_wait = options_.lag == Lag::kNone && gpu_.simulator() == nullptr;
     return must_wait ? gpu_.Synchronize(stream) : absl::OkStatus();
@@ -111,25 +111,25 @@ class Replayer {
 
   absl::Status Allocate(uint32_t block, CUstream stream) {
     const Trace::Block& facts = trace_.blocks[block];
-    UNFRAG_PERF_ASSIGN(void* const address, subject_.Allocate(facts.bytes, stream));
-    if (verifier_) UNFRAG_PERF_TRY(verifier_->Add(block, address));
+    UNFRAG_ASSIGN(void* const address, subject_.Allocate(facts.bytes, stream));
+    if (verifier_) UNFRAG_TRY(verifier_->Add(block, address));
     addresses_[block] = address;
-    UNFRAG_PERF_TRY(gpu_.LaunchWrite(address, facts.bytes, stream));
-    if (verifier_) UNFRAG_PERF_TRY(verifier_->QueueWrite(block, address, stream));
+    UNFRAG_TRY(gpu_.LaunchWrite(address, facts.bytes, stream));
+    if (verifier_) UNFRAG_TRY(verifier_->QueueWrite(block, address, stream));
     if (!facts.used_elsewhere) return absl::OkStatus();
 
     // Recorded now, not at the use: a later event would order more, and could hide a race.
-    UNFRAG_PERF_ASSIGN(written_[block], gpu_.CreateEvent());
+    UNFRAG_ASSIGN(written_[block], gpu_.CreateEvent());
     return gpu_.Record(written_[block].get(), stream);
   }
 
   absl::Status Use(uint32_t block, CUstream stream) {
     void* const address = addresses_[block];
-    UNFRAG_PERF_TRY(subject_.RecordUse(address, stream));
+    UNFRAG_TRY(subject_.RecordUse(address, stream));
     if (const auto event = written_.find(block); event != written_.end() && event->second) {
-      UNFRAG_PERF_TRY(gpu_.Wait(stream, event->second.get()));
+      UNFRAG_TRY(gpu_.Wait(stream, event->second.get()));
     }
-    UNFRAG_PERF_TRY(gpu_.LaunchRead(address, trace_.blocks[block].bytes, stream));
+    UNFRAG_TRY(gpu_.LaunchRead(address, trace_.blocks[block].bytes, stream));
     return verifier_ ? verifier_->QueueRead(block, address, stream) : absl::OkStatus();
   }
 
@@ -139,13 +139,13 @@ class Replayer {
     if (facts.used_elsewhere) written_.erase(block);
     if (verifier_) {
       verifier_->Remove(address);
-      UNFRAG_PERF_TRY(verifier_->QueueRead(block, address, stream));
+      UNFRAG_TRY(verifier_->QueueRead(block, address, stream));
     }
     return subject_.Free(address, facts.bytes, stream);
   }
 
   absl::Status WaitForDevice() {
-    UNFRAG_PERF_TRY(gpu_.Synchronize());
+    UNFRAG_TRY(gpu_.Synchronize());
     return verifier_ ? verifier_->CompareReads() : absl::OkStatus();
   }
 

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 namespace unfrag::tool {
 namespace {
@@ -16,14 +16,14 @@ absl::StatusOr<uint64_t> ApplyCapacity(const Gpu& gpu, const Trace& trace,
                                        std::optional<uint64_t> capacity, Options& options) {
   const Simulator* simulator = gpu.simulator();
   if (simulator != nullptr) simulator->reset();
-  UNFRAG_PERF_ASSIGN(const Gpu::Memory memory, gpu.GetMemory());
+  UNFRAG_ASSIGN(const Gpu::Memory memory, gpu.GetMemory());
   if (simulator == nullptr) {
     options.budget_bytes = std::min(options.budget_bytes, capacity.value_or(kUnlimited));
     return std::min<uint64_t>(options.budget_bytes, memory.total_bytes);
   }
   const uint64_t roomy = 2 * std::min(trace.peak_live_bytes, kLargestSimulatedDevice / 2);
   const uint64_t bytes = capacity.value_or(std::max<uint64_t>(memory.total_bytes, roomy));
-  UNFRAG_PERF_TRY(simulator->Configure(absl::StrCat("capacity=", bytes)));
+  UNFRAG_TRY(simulator->Configure(absl::StrCat("capacity=", bytes)));
   return bytes;
 }
 
@@ -40,9 +40,8 @@ uint64_t PatternStride(const Options& options) {
 absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptions& options) {
   RunResult result;
   Options settings = gpu.AllocatorOptions(options.allocator);
-  UNFRAG_PERF_ASSIGN(result.capacity_bytes,
-                     ApplyCapacity(gpu, trace, options.capacity_bytes, settings));
-  UNFRAG_PERF_ASSIGN(std::unique_ptr<Allocator> allocator, Allocator::Create(settings));
+  UNFRAG_ASSIGN(result.capacity_bytes, ApplyCapacity(gpu, trace, options.capacity_bytes, settings));
+  UNFRAG_ASSIGN(std::unique_ptr<Allocator> allocator, Allocator::Create(settings));
 
   absl::Status audit;
   std::optional<OverflowMeter> meter;
@@ -77,7 +76,7 @@ uint64_t LeastCapacity(const Trace& trace, const Options& options) {
 
 absl::StatusOr<uint64_t> MostCapacity(const Gpu& gpu) {
   if (gpu.simulator() != nullptr) return kLargestSimulatedDevice;
-  UNFRAG_PERF_ASSIGN(const Gpu::Memory memory, gpu.GetMemory());
+  UNFRAG_ASSIGN(const Gpu::Memory memory, gpu.GetMemory());
   return memory.free_bytes;
 }
 

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 namespace unfrag::tool {
 namespace {
@@ -28,13 +28,13 @@ absl::Status Verifier::ForEachProbe(uint32_t block, void* address, Visit visit) 
     return visit(Probe{block, static_cast<uint32_t>(std::min(bytes, kWordBytes)), offset},
                  static_cast<char*>(address) + offset);
   };
-  UNFRAG_PERF_TRY(probe(0));
+  UNFRAG_TRY(probe(0));
   if (bytes < 2 * kWordBytes) return absl::OkStatus();
 
   const uint64_t last = (bytes / kWordBytes - 1) * kWordBytes;
   const uint64_t first = stride_ - reinterpret_cast<uint64_t>(address) % stride_;
-  for (uint64_t offset = first; offset < last; offset += stride_) UNFRAG_PERF_TRY(probe(offset));
-  UNFRAG_PERF_TRY(probe(last));
+  for (uint64_t offset = first; offset < last; offset += stride_) UNFRAG_TRY(probe(offset));
+  UNFRAG_TRY(probe(last));
   // The odd bytes at the end may be all that lies in the last chunk.
   const uint64_t tail = last + kWordBytes;
   if (tail == bytes) return absl::OkStatus();
@@ -67,7 +67,7 @@ absl::Status Verifier::QueueWrite(uint32_t block, void* address, CUstream stream
 absl::Status Verifier::QueueRead(uint32_t block, void* address, CUstream stream) {
   return ForEachProbe(block, address, [&](const Probe& probe, void* place) -> absl::Status {
     if (reads_.size() == slabs_.size() * kSlotsPerSlab) {
-      UNFRAG_PERF_ASSIGN(auto slab, gpu_.AllocatePinned(kSlotsPerSlab * kWordBytes));
+      UNFRAG_ASSIGN(auto slab, gpu_.AllocatePinned(kSlotsPerSlab * kWordBytes));
       slabs_.push_back(std::move(slab));
     }
     uint32_t& slot = Slot(reads_.size());

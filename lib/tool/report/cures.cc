@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "lib/base/status.h"
 #include "lib/tool/replay/fit.h"
 #include "lib/tool/replay/wording.h"
-#include "lib/tool/status_macros.h"
 
 namespace unfrag::tool {
 namespace {
@@ -43,7 +43,7 @@ std::string ExportCommand(std::string options, uint64_t overflow_bytes) {
 }
 
 absl::StatusOr<bool> Completes(Gpu& gpu, const Trace& trace, const RunOptions& options) {
-  UNFRAG_PERF_ASSIGN(const RunResult result, RunUnfrag(gpu, trace, options));
+  UNFRAG_ASSIGN(const RunResult result, RunUnfrag(gpu, trace, options));
   return !result.failure;
 }
 
@@ -51,7 +51,7 @@ absl::StatusOr<std::optional<Cure>> FindOption(Gpu& gpu, const Outcome& outcome)
   const Recording& recording = outcome.recording;
   for (const Candidate& candidate : ListCandidates(outcome.options.allocator)) {
     RunOptions options = ForSideRun(outcome.options, outcome.result.capacity_bytes);
-    UNFRAG_PERF_ASSIGN(options.allocator, ParseOptions(candidate.options, options.allocator));
+    UNFRAG_ASSIGN(options.allocator, ParseOptions(candidate.options, options.allocator));
     // An option that this device refuses is no cure.
     if (!Completes(gpu, recording.trace, options).value_or(false)) continue;
     return Cure{
@@ -94,8 +94,8 @@ absl::StatusOr<Cure> FindMoreMemory(Gpu& gpu, const Outcome& outcome) {
     options.allocator.budget_bytes = kUnlimited;
     return Completes(gpu, trace, options);
   };
-  UNFRAG_PERF_ASSIGN(const uint64_t most, MostCapacity(gpu));
-  UNFRAG_PERF_ASSIGN(
+  UNFRAG_ASSIGN(const uint64_t most, MostCapacity(gpu));
+  UNFRAG_ASSIGN(
       const std::optional<uint64_t> smallest,
       FindSmallestCapacity(LeastCapacity(trace, outcome.options.allocator), most, completes));
   if (!smallest) {
@@ -129,7 +129,7 @@ absl::StatusOr<std::vector<Cure>> FindCures(Gpu& gpu, const Outcome& outcome) {
   const uint64_t cap =
       outcome.result.stats.overflowed_bytes != 0 ? outcome.options.allocator.overflow_bytes : 0;
   if (outcome.ran_out_of_memory()) {
-    UNFRAG_PERF_ASSIGN(std::optional<Cure> option, FindOption(gpu, outcome));
+    UNFRAG_ASSIGN(std::optional<Cure> option, FindOption(gpu, outcome));
     if (!option) option = FindOverflow(gpu, outcome);
     if (option && must_switch) option->command += "\n" + launch;
     if (option) cures.push_back(*std::move(option));
@@ -142,7 +142,7 @@ absl::StatusOr<std::vector<Cure>> FindCures(Gpu& gpu, const Outcome& outcome) {
     cures.push_back({"Let the peak overflow into host memory.", ExportCommand("", cap)});
     return cures;
   }
-  UNFRAG_PERF_ASSIGN(cures.emplace_back(), FindMoreMemory(gpu, outcome));
+  UNFRAG_ASSIGN(cures.emplace_back(), FindMoreMemory(gpu, outcome));
   return cures;
 }
 

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 
 namespace unfrag::tool {
 namespace {
@@ -25,7 +25,7 @@ void SettleTheOnlyStream(Snapshot& snapshot) {
 absl::StatusOr<Moment> Capture(const Trace& trace, const ReplayPosition& position,
                                Allocator& allocator) {
   Moment moment = {position.rows_done};
-  UNFRAG_PERF_ASSIGN(moment.snapshot, allocator.TakeSnapshot());
+  UNFRAG_ASSIGN(moment.snapshot, allocator.TakeSnapshot());
   const auto on_first_stream = [&](const Trace::Block& block) {
     return block.stream == trace.blocks.front().stream && !block.used_elsewhere;
   };
@@ -67,8 +67,8 @@ absl::StatusOr<std::vector<Moment>> Revisit(Gpu& gpu, const Trace& whole, RunOpt
     status.Update(moment.status());
     if (moment.ok()) moments.push_back(*std::move(moment));
   };
-  UNFRAG_PERF_TRY(RunUnfrag(gpu, trace, options).status());
-  UNFRAG_PERF_TRY(status);
+  UNFRAG_TRY(RunUnfrag(gpu, trace, options).status());
+  UNFRAG_TRY(status);
   return moments;
 }
 
@@ -130,11 +130,11 @@ absl::StatusOr<Story> TellStory(Gpu& gpu, const Recording& recording, const RunO
     chronicle.Note(position.rows_done, allocator.GetStats());
     if (position.last) at_end = Capture(trace, position, allocator);
   };
-  UNFRAG_PERF_ASSIGN(Outcome outcome, ReplayRecording(gpu, recording, watched));
+  UNFRAG_ASSIGN(Outcome outcome, ReplayRecording(gpu, recording, watched));
   outcome.options = options;
-  UNFRAG_PERF_TRY(RetryLastRefusal(gpu, outcome));
+  UNFRAG_TRY(RetryLastRefusal(gpu, outcome));
   Story story = {std::move(outcome), chronicle.rows_per_period};
-  UNFRAG_PERF_ASSIGN(story.cures, FindCures(gpu, story.outcome));
+  UNFRAG_ASSIGN(story.cures, FindCures(gpu, story.outcome));
   if (recording.state) {
     story.main = {trace.rows.size(), *recording.state};
     return story;
@@ -142,15 +142,15 @@ absl::StatusOr<Story> TellStory(Gpu& gpu, const Recording& recording, const RunO
 
   if (recording.torch) chronicle.AddTorch(*recording.torch);
   story.periods = std::move(chronicle.periods);
-  UNFRAG_PERF_ASSIGN(story.main, std::move(at_end));
+  UNFRAG_ASSIGN(story.main, std::move(at_end));
   if (story.outcome.failed_row() == nullptr) {
     const std::optional<Refusal>& fatal = recording.refusals.fatal;
     const size_t rows = fatal ? fatal->row : chronicle.rows_at_peak;
-    UNFRAG_PERF_ASSIGN(auto moments, Revisit(gpu, trace, options, rows, rows));
+    UNFRAG_ASSIGN(auto moments, Revisit(gpu, trace, options, rows, rows));
     if (!moments.empty()) story.main = std::move(moments.front());
   }
   if (const size_t rows = chronicle.rows_at_remap; rows != 0) {
-    UNFRAG_PERF_ASSIGN(auto moments, Revisit(gpu, trace, options, rows - 1, rows));
+    UNFRAG_ASSIGN(auto moments, Revisit(gpu, trace, options, rows - 1, rows));
     if (moments.size() == 2 &&
         moments[1].snapshot.stats.remapped_bytes > moments[0].snapshot.stats.remapped_bytes) {
       story.remap = {std::move(moments[0]), std::move(moments[1])};

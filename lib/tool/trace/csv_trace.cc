@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "lib/tool/trace/csv_lines.h"
 #include "lib/tool/trace/text.h"
 
@@ -69,10 +69,10 @@ class CsvTraceReader {
       for (const char delimiter : {',', ';', '\t', '|'}) {
         delimiter_ = delimiter;
         if (!lines_.Split(delimiter)) continue;
-        UNFRAG_PERF_ASSIGN(const bool found, ReadHeader());
+        UNFRAG_ASSIGN(const bool found, ReadHeader());
         if (found) return absl::OkStatus();
       }
-      UNFRAG_PERF_TRY(ReadTitle());
+      UNFRAG_TRY(ReadTitle());
     }
     return lines_.status();
   }
@@ -129,7 +129,7 @@ class CsvTraceReader {
     if (!absl::ConsumePrefix(&rest, " bytes were refused")) return absl::OkStatus();
     uint64_t number = 0;
     if (!absl::ConsumePrefix(&rest, " on stream ") || !absl::SimpleAtoi(rest, &number)) number = 0;
-    UNFRAG_PERF_ASSIGN(const uint32_t stream, builder_.Stream(number));
+    UNFRAG_ASSIGN(const uint32_t stream, builder_.Stream(number));
     refusals_.push_back({builder_.trace().rows.size(),
                          {.bytes = bytes, .stream = stream, .line = lines_.number()},
                          builder_.live_bytes()});
@@ -215,7 +215,7 @@ class CsvTraceReader {
         *std::find_if(lines_.cells().begin(), lines_.cells().end(), HasText);
     if (absl::StartsWith(first, "#")) return ReadComment();
     if (first == "\x1A") return absl::OkStatus();
-    UNFRAG_PERF_ASSIGN(const bool header, ReadHeader());
+    UNFRAG_ASSIGN(const bool header, ReadHeader());
     if (header) return absl::OkStatus();
     return absl::InvalidArgumentError(
         absl::StrCat("op ", Quoted(Cell(kOpColumn)), " is not alloc, use, free or step"));
@@ -229,7 +229,7 @@ class CsvTraceReader {
   }
 
   absl::StatusOr<uint32_t> StreamOfRow() {
-    UNFRAG_PERF_ASSIGN(const uint64_t number, Number(kStreamColumn));
+    UNFRAG_ASSIGN(const uint64_t number, Number(kStreamColumn));
     return builder_.Stream(number);
   }
 
@@ -241,7 +241,7 @@ class CsvTraceReader {
         (HasText(text) && absl::ascii_isalpha(text.front()))) {
       return Id(true, builder_.Frame(std::string(text)));
     }
-    UNFRAG_PERF_ASSIGN(const uint64_t number, Number(kIdColumn));
+    UNFRAG_ASSIGN(const uint64_t number, Number(kIdColumn));
     return Id(false, number);
   }
 
@@ -251,7 +251,7 @@ class CsvTraceReader {
       builder_.Step(line);
       return absl::OkStatus();
     }
-    UNFRAG_PERF_ASSIGN(const Id id, IdOfRow());
+    UNFRAG_ASSIGN(const Id id, IdOfRow());
     if (op == Trace::Op::kAlloc) return Allocate(id);
 
     const auto block = live_.find(id);
@@ -261,7 +261,7 @@ class CsvTraceReader {
                        ", which was never allocated or is already freed"));
     }
     if (op == Trace::Op::kUse) {
-      UNFRAG_PERF_ASSIGN(const uint32_t stream, StreamOfRow());
+      UNFRAG_ASSIGN(const uint32_t stream, StreamOfRow());
       builder_.Use(block->second, stream, line);
     } else {
       builder_.Free(block->second, line);
@@ -272,8 +272,8 @@ class CsvTraceReader {
 
   absl::Status Allocate(Id id) {
     Trace::Block block = {.line = lines_.number()};
-    UNFRAG_PERF_ASSIGN(block.bytes, Number(kBytesColumn));
-    UNFRAG_PERF_ASSIGN(block.stream, StreamOfRow());
+    UNFRAG_ASSIGN(block.bytes, Number(kBytesColumn));
+    UNFRAG_ASSIGN(block.stream, StreamOfRow());
     if (id.first) block.stack = builder_.Stack({builder_.Frame(Printable(Cell(kIdColumn), 200))});
     const auto [entry, added] = live_.try_emplace(id, 0);
     if (!added) {

@@ -11,7 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "lib/tool/trace/csv_trace.h"
 #include "lib/tool/trace/input_limits.h"
 #include "lib/tool/trace/snapshots.h"
@@ -57,7 +57,7 @@ bool LooksLikeJson(absl::string_view start) {
 
 absl::StatusOr<Recording> ReadSnapshot(Input& input, bool pickle, const ReadOptions& options) {
   Document document;
-  UNFRAG_PERF_TRY(pickle ? ParsePickle(input, document) : ParseJson(input, document));
+  UNFRAG_TRY(pickle ? ParsePickle(input, document) : ParseJson(input, document));
   if (document.Text(document.Find(document.root, "format")) == "unfrag-snapshot") {
     return ReadUnfragSnapshot(document);
   }

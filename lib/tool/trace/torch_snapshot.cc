@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "lib/tool/trace/input_limits.h"
 #include "lib/tool/trace/snapshots.h"
 #include "lib/tool/trace/text.h"
@@ -56,16 +56,16 @@ class TorchSnapshotReader {
           "not a memory snapshot: it has neither \"segments\" nor \"device_traces\"");
     }
     if (!segments.is_null()) {
-      UNFRAG_PERF_ASSIGN(segments_, document_.Visit(segments, "segments"));
+      UNFRAG_ASSIGN(segments_, document_.Visit(segments, "segments"));
     }
     if (!histories.is_null()) {
-      UNFRAG_PERF_ASSIGN(histories_, document_.Visit(histories, "device_traces"));
+      UNFRAG_ASSIGN(histories_, document_.Visit(histories, "device_traces"));
     }
-    UNFRAG_PERF_TRY(ChooseDevice(options));
+    UNFRAG_TRY(ChooseDevice(options));
     for (size_t i = 0; i < segments_.size(); ++i) {
-      UNFRAG_PERF_TRY(InItem("segments", i, ReadSegment(segments_[i])));
+      UNFRAG_TRY(InItem("segments", i, ReadSegment(segments_[i])));
     }
-    if (has_history_) UNFRAG_PERF_TRY(ReadEvents());
+    if (has_history_) UNFRAG_TRY(ReadEvents());
     BuildTrace();
 
     if (!has_history_) {
@@ -100,7 +100,7 @@ class TorchSnapshotReader {
     using Load = std::pair<uint64_t, uint64_t>;
     std::map<uint64_t, Load> loads;
     for (size_t device = 0; device < histories_.size(); ++device) {
-      UNFRAG_PERF_ASSIGN(const auto events, document_.Visit(histories_[device], "device_traces"));
+      UNFRAG_ASSIGN(const auto events, document_.Visit(histories_[device], "device_traces"));
       if (events.size() > kMaxRows) {
         return absl::InvalidArgumentError(absl::StrCat("over the limit of ", kMaxRows, " events"));
       }
@@ -140,17 +140,17 @@ class TorchSnapshotReader {
   }
 
   absl::Status ReadSegment(Value segment) {
-    UNFRAG_PERF_ASSIGN(const uint64_t device, document_.NumberAt(segment, "device", 0));
+    UNFRAG_ASSIGN(const uint64_t device, document_.NumberAt(segment, "device", 0));
     if (device != device_) return absl::OkStatus();
     Snapshot::Region& region = state_.pools.front().regions.emplace_back();
-    UNFRAG_PERF_ASSIGN(region.address, document_.NumberAt(segment, "address"));
-    UNFRAG_PERF_ASSIGN(region.bytes, document_.NumberAt(segment, "total_size"));
+    UNFRAG_ASSIGN(region.address, document_.NumberAt(segment, "address"));
+    UNFRAG_ASSIGN(region.bytes, document_.NumberAt(segment, "total_size"));
     region.small_blocks = document_.Text(document_.Find(segment, "segment_type")) == "small";
-    UNFRAG_PERF_ASSIGN(const uint64_t handle, document_.NumberAt(segment, "stream", 0));
-    UNFRAG_PERF_ASSIGN(const uint32_t stream, builder_.Stream(handle));
-    UNFRAG_PERF_ASSIGN(const auto blocks, document_.ListAt(segment, "blocks"));
+    UNFRAG_ASSIGN(const uint64_t handle, document_.NumberAt(segment, "stream", 0));
+    UNFRAG_ASSIGN(const uint32_t stream, builder_.Stream(handle));
+    UNFRAG_ASSIGN(const auto blocks, document_.ListAt(segment, "blocks"));
     for (size_t i = 0; i < blocks.size(); ++i) {
-      UNFRAG_PERF_TRY(InItem("blocks", i, ReadBlock(blocks[i], stream, region)));
+      UNFRAG_TRY(InItem("blocks", i, ReadBlock(blocks[i], stream, region)));
     }
 
     const auto pool = document_.List(document_.Find(segment, "segment_pool_id"));
@@ -186,8 +186,8 @@ class TorchSnapshotReader {
     const Value origin = history.empty() ? block : history.front();
 
     Snapshot::Range& range = region.ranges.emplace_back();
-    UNFRAG_PERF_ASSIGN(range.address, document_.NumberAt(block, "address", next));
-    UNFRAG_PERF_ASSIGN(range.bytes, document_.NumberAt(block, "size"));
+    UNFRAG_ASSIGN(range.address, document_.NumberAt(block, "address", next));
+    UNFRAG_ASSIGN(range.bytes, document_.NumberAt(block, "size"));
     const absl::string_view state = document_.Text(document_.Find(block, "state"));
     if (state.empty()) return absl::InvalidArgumentError("\"state\" is missing");
     range.state = state == "active_allocated"         ? Snapshot::State::kLive
@@ -195,8 +195,8 @@ class TorchSnapshotReader {
                                                       : Snapshot::State::kFree;
     if (range.state != Snapshot::State::kLive) return absl::OkStatus();
 
-    UNFRAG_PERF_ASSIGN(const uint64_t real, document_.NumberAt(origin, "real_size", range.bytes));
-    UNFRAG_PERF_ASSIGN(range.requested_bytes, document_.NumberAt(block, "requested_size", real));
+    UNFRAG_ASSIGN(const uint64_t real, document_.NumberAt(origin, "real_size", range.bytes));
+    UNFRAG_ASSIGN(range.requested_bytes, document_.NumberAt(block, "requested_size", real));
     const uint32_t stack = stacks_.StackOf(origin);
     if (stack != 0 && !has_history_) range.tag = builder_.trace().CallSite(stack);
     state_.stats.live_bytes += range.requested_bytes;
@@ -207,8 +207,7 @@ class TorchSnapshotReader {
   absl::Status ReadEvents() {
     const auto events = document_.List(histories_[device_]);
     const std::string list = absl::StrCat("device_traces[", device_, "]");
-    for (size_t i = 0; i < events.size(); ++i)
-      UNFRAG_PERF_TRY(InItem(list, i, ReadEvent(events[i])));
+    for (size_t i = 0; i < events.size(); ++i) UNFRAG_TRY(InItem(list, i, ReadEvent(events[i])));
     return absl::OkStatus();
   }
 
@@ -217,11 +216,11 @@ class TorchSnapshotReader {
     TorchEvent event = {ActionOf(entry)};
     if (event.action == Action::kOther) return absl::OkStatus();
     const bool failed = event.action == Action::kOutOfMemory;
-    UNFRAG_PERF_ASSIGN(event.address, failed ? document_.NumberAt(entry, "device_free", 0)
-                                             : document_.NumberAt(entry, "addr"));
-    UNFRAG_PERF_ASSIGN(event.block.bytes, document_.NumberAt(entry, "size"));
-    UNFRAG_PERF_ASSIGN(const uint64_t stream, document_.NumberAt(entry, "stream", 0));
-    UNFRAG_PERF_ASSIGN(event.block.stream, builder_.Stream(stream));
+    UNFRAG_ASSIGN(event.address, failed ? document_.NumberAt(entry, "device_free", 0)
+                                        : document_.NumberAt(entry, "addr"));
+    UNFRAG_ASSIGN(event.block.bytes, document_.NumberAt(entry, "size"));
+    UNFRAG_ASSIGN(const uint64_t stream, document_.NumberAt(entry, "stream", 0));
+    UNFRAG_ASSIGN(event.block.stream, builder_.Stream(stream));
     if (failed || event.action == Action::kAlloc) event.block.stack = stacks_.StackOf(entry);
     if (event.action == Action::kAlloc) {
       overflowed_ |= absl::EndsWith(document_.Text(document_.Find(entry, "user_metadata")),

@@ -2,7 +2,7 @@
 #include <array>
 
 #include "absl/strings/str_format.h"
-#include "lib/tool/status_macros.h"
+#include "lib/base/status.h"
 #include "lib/tool/trace/snapshots.h"
 #include "lib/tool/trace/text.h"
 
@@ -20,7 +20,7 @@ class UnfragSnapshotReader {
 
   absl::StatusOr<Recording> Read() {
     const Value root = document_.root;
-    UNFRAG_PERF_ASSIGN(const uint64_t version, document_.NumberAt(root, "version"));
+    UNFRAG_ASSIGN(const uint64_t version, document_.NumberAt(root, "version"));
     if (version != kSnapshotVersion) {
       return absl::InvalidArgumentError(
           absl::StrFormat("this snapshot has version %d, but this tool reads version %d; open it "
@@ -28,26 +28,26 @@ class UnfragSnapshotReader {
                           version, kSnapshotVersion));
     }
     Snapshot state;
-    UNFRAG_PERF_TRY(
+    UNFRAG_TRY(
         Numbers(document_.Find(root, "stats"), {{"live_bytes", &state.stats.live_bytes},
                                                 {"physical_bytes", &state.stats.physical_bytes}}));
     // The first release wrote neither.
     const Value stats = document_.Find(root, "stats");
-    UNFRAG_PERF_ASSIGN(state.stats.overflow_bytes, document_.NumberAt(stats, "overflow_bytes", 0));
-    UNFRAG_PERF_ASSIGN(state.stats.overflow_live_bytes,
-                       document_.NumberAt(stats, "overflow_live_bytes", 0));
+    UNFRAG_ASSIGN(state.stats.overflow_bytes, document_.NumberAt(stats, "overflow_bytes", 0));
+    UNFRAG_ASSIGN(state.stats.overflow_live_bytes,
+                  document_.NumberAt(stats, "overflow_live_bytes", 0));
     Usage& usage = state.usage;
-    UNFRAG_PERF_TRY(Numbers(document_.Find(root, "usage"),
-                            {{"device_bytes", &usage.device_bytes},
-                             {"live_bytes", &usage.live_bytes},
-                             {"pending_bytes", &usage.pending_bytes},
-                             {"pinned_bytes", &usage.pinned_bytes},
-                             {"stranded_bytes", &usage.stranded_bytes},
-                             {"idle_bytes", &usage.idle_bytes},
-                             {"others_bytes", &usage.others_bytes},
-                             {"unclaimed_bytes", &usage.unclaimed_bytes},
-                             {"largest_allocation_bytes", &usage.largest_allocation_bytes}}));
-    UNFRAG_PERF_TRY(Items(root, "pools", state.pools));
+    UNFRAG_TRY(Numbers(document_.Find(root, "usage"),
+                       {{"device_bytes", &usage.device_bytes},
+                        {"live_bytes", &usage.live_bytes},
+                        {"pending_bytes", &usage.pending_bytes},
+                        {"pinned_bytes", &usage.pinned_bytes},
+                        {"stranded_bytes", &usage.stranded_bytes},
+                        {"idle_bytes", &usage.idle_bytes},
+                        {"others_bytes", &usage.others_bytes},
+                        {"unclaimed_bytes", &usage.unclaimed_bytes},
+                        {"largest_allocation_bytes", &usage.largest_allocation_bytes}}));
+    UNFRAG_TRY(Items(root, "pools", state.pools));
     return Recording{
         .format = Recording::Format::kUnfragSnapshot,
         .trace = std::move(builder_).Finish(),
@@ -62,7 +62,7 @@ class UnfragSnapshotReader {
   absl::Status Numbers(Value object,
                        std::initializer_list<std::pair<const char*, uint64_t*>> keys) {
     for (const auto& [key, number] : keys) {
-      UNFRAG_PERF_ASSIGN(*number, document_.NumberAt(object, key));
+      UNFRAG_ASSIGN(*number, document_.NumberAt(object, key));
     }
     return absl::OkStatus();
   }
@@ -77,15 +77,15 @@ class UnfragSnapshotReader {
 
   template <typename T>
   absl::Status Items(Value object, const char* key, std::vector<T>& items) {
-    UNFRAG_PERF_ASSIGN(const auto list, document_.ListAt(object, key));
+    UNFRAG_ASSIGN(const auto list, document_.ListAt(object, key));
     for (size_t i = 0; i < list.size(); ++i) {
-      UNFRAG_PERF_TRY(InItem(key, i, Fill(list[i], items.emplace_back())));
+      UNFRAG_TRY(InItem(key, i, Fill(list[i], items.emplace_back())));
     }
     return absl::OkStatus();
   }
 
   absl::Status Fill(Value object, Snapshot::Pool& pool) {
-    UNFRAG_PERF_ASSIGN(const uint64_t id, document_.NumberAt(object, "id"));
+    UNFRAG_ASSIGN(const uint64_t id, document_.NumberAt(object, "id"));
     pool = {PoolId{id}, Name(object, "name"), Flag(object, "pinned"), Flag(object, "asleep")};
     return Items(object, "regions", pool.regions);
   }
@@ -93,10 +93,10 @@ class UnfragSnapshotReader {
   absl::Status Fill(Value object, Snapshot::Region& region) {
     region.small_blocks = Flag(object, "small_blocks");
     region.overflow = Flag(object, "overflow");
-    UNFRAG_PERF_TRY(Numbers(object, {{"address", &region.address},
-                                     {"bytes", &region.bytes},
-                                     {"chunk_bytes", &region.chunk_bytes}}));
-    UNFRAG_PERF_TRY(Items(object, "ranges", region.ranges));
+    UNFRAG_TRY(Numbers(object, {{"address", &region.address},
+                                {"bytes", &region.bytes},
+                                {"chunk_bytes", &region.chunk_bytes}}));
+    UNFRAG_TRY(Items(object, "ranges", region.ranges));
     return Items(object, "mappings", region.mappings);
   }
 
@@ -106,7 +106,7 @@ class UnfragSnapshotReader {
   }
 
   absl::Status Fill(Value object, Snapshot::Range& range) {
-    UNFRAG_PERF_TRY(Numbers(object, {{"address", &range.address}, {"bytes", &range.bytes}}));
+    UNFRAG_TRY(Numbers(object, {{"address", &range.address}, {"bytes", &range.bytes}}));
     const absl::string_view state = document_.Text(document_.Find(object, "state"));
     const size_t index =
         std::find(kStateNames.begin(), kStateNames.end(), state) - kStateNames.begin();
@@ -117,10 +117,10 @@ class UnfragSnapshotReader {
     range.tag = Name(object, "tag");
     if (range.state != Snapshot::State::kLive) return absl::OkStatus();
 
-    UNFRAG_PERF_ASSIGN(range.requested_bytes, document_.NumberAt(object, "requested_bytes"));
-    UNFRAG_PERF_ASSIGN(const uint64_t stream, document_.NumberAt(object, "stream", 0));
+    UNFRAG_ASSIGN(range.requested_bytes, document_.NumberAt(object, "requested_bytes"));
+    UNFRAG_ASSIGN(const uint64_t stream, document_.NumberAt(object, "stream", 0));
     Trace::Block block = {.bytes = range.requested_bytes};
-    UNFRAG_PERF_ASSIGN(block.stream, builder_.Stream(stream));
+    UNFRAG_ASSIGN(block.stream, builder_.Stream(stream));
     if (!range.tag.empty()) block.stack = builder_.Stack({builder_.Frame(range.tag)});
     builder_.Alloc(block);
     return absl::OkStatus();
