@@ -21,7 +21,8 @@ add_test(NAME model_traces COMMAND model_test ${traces})
 
 # The fuzzer comes with any Clang build under AddressSanitizer.
 if(CMAKE_CXX_COMPILER_ID MATCHES Clang AND CMAKE_CXX_FLAGS MATCHES "sanitize=[a-z,]*address")
-  target_compile_options(unfrag PRIVATE -fsanitize=fuzzer-no-link)
+  # The core never compares the fuzzer's bytes themselves, and tracing that would slow every test.
+  target_compile_options(unfrag PRIVATE -fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
   add_executable(model_fuzz model_fuzz.cc)
   unfrag_configure_target(model_fuzz)
   target_link_libraries(model_fuzz PRIVATE unfrag_model unfrag -fsanitize=fuzzer)
