@@ -188,7 +188,7 @@ needs_clang_tidy() {
 }
 stage_clang_tidy() {
   configure_everything
-  checkout_files '*.c' '*.cc' | PYTHONPATH=lib/python "$(torch_python 2.11)" .ci/tidy.py "$cores"
+  checkout_files '*.c' '*.cc' | PYTHONPATH=lib/hosts/python "$(torch_python 2.11)" .ci/tidy.py "$cores"
 }
 
 needs_python_lint() { need_wheels python-lint ruff==0.17.8 mypy==2.5.0; }

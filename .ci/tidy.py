@@ -17,7 +17,7 @@ from pathlib import Path
 from unfrag.torch._build import compiler_flags
 
 BUILD = Path("build").resolve()
-ADAPTER = Path("lib/python/unfrag/torch/adapter").resolve()
+ADAPTER = Path("lib/hosts/torch").resolve()
 
 
 def sources_of(unit: Path) -> frozenset[Path]:
@@ -28,7 +28,7 @@ def sources_of(unit: Path) -> frozenset[Path]:
 
 def adapter_unit() -> Path:
     unit = BUILD / "torch_adapter.cc"
-    sources = [*sorted(ADAPTER.glob("*.cc")), Path("lib/libtorch/install.cc").resolve()]
+    sources = [*sorted(ADAPTER.glob("*.cc")), Path("lib/hosts/torch/libtorch/install.cc").resolve()]
     unit.write_text("".join(f'#include "{source}"\n' for source in sources))
     return unit
 

@@ -1,19 +1,14 @@
-file(GLOB sources CONFIGURE_DEPENDS
-     base/*.cc driver/*.cc space/*.cc policy/*.cc chunks/*.cc streams/*.cc compaction/*.cc
-     telemetry/*.cc heap/*.cc allocator/*.cc buffers/*.cc c_abi/*.cc)
-add_library(unfrag STATIC ${sources})
-add_library(unfrag::unfrag ALIAS unfrag)
-unfrag_configure_target(unfrag)
-target_include_directories(unfrag PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-# The public headers ask for less than the sources do: CMake before 3.25.2 cannot give nvcc C++20.
-target_compile_features(unfrag INTERFACE cxx_std_17)
-target_link_libraries(unfrag
-  PUBLIC absl::status absl::statusor absl::strings
-  PRIVATE absl::btree absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::inlined_vector
-          absl::str_format Threads::Threads ${CMAKE_DL_LIBS})
+add_subdirectory(core)
 
-add_subdirectory(c_abi)
-add_subdirectory(libtorch)
+file(GLOB hosts CONFIGURE_DEPENDS hosts/*/CMakeLists.txt)
+foreach(list_file IN LISTS hosts)
+  cmake_path(GET list_file PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
+
 if(UNFRAG_BUILD_SIMULATOR OR UNFRAG_BUILD_TOOL OR UNFRAG_BUILD_TESTS)
   add_subdirectory(sim)
+endif()
+if(UNFRAG_BUILD_TOOL OR UNFRAG_BUILD_TESTS)
+  add_subdirectory(tool)
 endif()

@@ -1,10 +1,3 @@
-file(GLOB sources CONFIGURE_DEPENDS workloads/*.cc)
-add_library(unfrag_workloads STATIC ${sources})
-unfrag_configure_target(unfrag_workloads)
-target_link_libraries(unfrag_workloads PUBLIC unfrag_trace)
-
-if(UNFRAG_BUILD_TESTS)
-  find_package(CLI11 REQUIRED)
-  add_subdirectory(peers)
-  add_subdirectory(bench)
-endif()
+find_package(CLI11 REQUIRED)
+add_subdirectory(peers)
+add_subdirectory(bench)

@@ -14,7 +14,7 @@ run_built() {
 
 run_bench() {
   local adapter
-  adapter=$(PYTHONPATH=lib/python UNFRAG_LIBRARY=$PWD/build/lib/libunfrag_c.so \
+  adapter=$(PYTHONPATH=lib/hosts/python UNFRAG_LIBRARY=$PWD/build/lib/libunfrag_c.so \
     "$(torch_python 2.11)" -c 'from unfrag.torch import _build; print(_build.adapter_library())')
   run_built unfrag_bench --adapter "$adapter" "$@"
 }

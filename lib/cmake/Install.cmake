@@ -35,7 +35,7 @@ install(TARGETS ${runtime_targets} EXPORT unfragTargets
 install(FILES include/unfrag/c_api.h include/unfrag/sim.h include/unfrag/version.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/unfrag COMPONENT runtime)
 if(SKBUILD)
-  install(FILES lib/python/unfrag.pth DESTINATION ${SKBUILD_PLATLIB_DIR} COMPONENT runtime)
+  install(FILES lib/hosts/python/unfrag.pth DESTINATION ${SKBUILD_PLATLIB_DIR} COMPONENT runtime)
   # Distributions' static Abseil cannot go into a shared library, so a wheel carries the shared one.
   list(TRANSFORM runtime_targets REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE binaries)
   install(CODE "

@@ -9,7 +9,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 # Settings that every target of this project shares. Private headers are included by their path
-# from the root, as in "lib/base/units.h".
+# from the root, as in "lib/core/base/units.h".
 function(unfrag_configure_target target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers

@@ -15,6 +15,7 @@ unfrag_add_tool_library(gpu ${CMAKE_DL_LIBS})
 target_compile_definitions(unfrag_gpu PRIVATE UNFRAG_INSTALL_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 unfrag_add_tool_library(trace absl::flat_hash_map absl::flat_hash_set
                         nlohmann_json::nlohmann_json ZLIB::ZLIB)
+unfrag_add_tool_library(workloads unfrag_trace)
 unfrag_add_tool_library(replay unfrag unfrag_gpu unfrag_trace absl::btree)
 unfrag_add_tool_library(doctor unfrag unfrag_gpu)
 unfrag_add_tool_library(report unfrag_replay nlohmann_json::nlohmann_json)

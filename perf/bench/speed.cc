@@ -7,10 +7,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "lib/tool/workloads/workloads.h"
 #include "perf/bench/bench.h"
 #include "perf/bench/script.h"
 #include "perf/bench/turns.h"
-#include "perf/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {

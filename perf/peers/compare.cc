@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <future>
 
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/replay/fit.h"
 
 namespace unfrag::tool {

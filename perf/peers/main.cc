@@ -1,11 +1,11 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
+#include "lib/tool/workloads/workloads.h"
 #include "perf/peers/compare.h"
 #include "perf/peers/output.h"
 #include "perf/peers/trace_files.h"
-#include "perf/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/replay/run.h"
 #include "perf/peers/driver_pool.h"
 

@@ -1,4 +1,4 @@
-#include "lib/base/host_limits.h"
+#include "lib/core/base/host_limits.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>

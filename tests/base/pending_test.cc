@@ -1,4 +1,4 @@
-#include "lib/base/pending.h"
+#include "lib/core/base/pending.h"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "lib/base/file_descriptor.h"
+#include "lib/core/base/file_descriptor.h"
 
 namespace unfrag::test {
 

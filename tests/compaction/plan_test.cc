@@ -1,4 +1,4 @@
-#include "lib/compaction/plan.h"
+#include "lib/core/compaction/plan.h"
 
 #include <gtest/gtest.h>
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
-#include "lib/base/file_descriptor.h"
+#include "lib/core/base/file_descriptor.h"
 #include "tests/model/runner.h"
 #include "unfrag/sim.h"
 #include "unfrag/sleep.h"

@@ -91,7 +91,7 @@ consume_source() {
   for part in tests perf lib/sim; do
     [[ ! -e project/_deps/unfrag-build/$part ]] || fail "$1 configured $part"
   done
-  [[ -f project/_deps/unfrag-build/lib/libunfrag.a ]] || fail "$1 made no libunfrag.a"
+  [[ -f project/_deps/unfrag-build/lib/core/libunfrag.a ]] || fail "$1 made no libunfrag.a"
 }
 
 expect_configure_error() {

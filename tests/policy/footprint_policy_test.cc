@@ -1,4 +1,4 @@
-#include "lib/policy/footprint_policy.h"
+#include "lib/core/policy/footprint_policy.h"
 
 #include <gtest/gtest.h>
 

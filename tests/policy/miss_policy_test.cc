@@ -1,6 +1,6 @@
 // The order in which a miss tries things, when nothing that it tries serves the request.
 
-#include "lib/policy/miss_policy.h"
+#include "lib/core/policy/miss_policy.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

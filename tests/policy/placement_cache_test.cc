@@ -1,4 +1,4 @@
-#include "lib/policy/placement_cache.h"
+#include "lib/core/policy/placement_cache.h"
 
 #include <gtest/gtest.h>
 

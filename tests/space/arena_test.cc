@@ -1,4 +1,4 @@
-#include "lib/policy/tuning.h"
+#include "lib/core/policy/tuning.h"
 #include "tests/space/drawn_arena.h"
 #include "tests/support/expect.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "lib/space/arena.h"
+#include "lib/core/space/arena.h"
 
 namespace unfrag::internal {
 

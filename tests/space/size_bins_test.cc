@@ -1,4 +1,4 @@
-#include "lib/space/size_bins.h"
+#include "lib/core/space/size_bins.h"
 
 #include <gtest/gtest.h>
 

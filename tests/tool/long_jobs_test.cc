@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "lib/tool/replay/run.h"
-#include "perf/workloads/workloads.h"
+#include "lib/tool/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {

@@ -10,7 +10,7 @@
 #include "lib/tool/replay/fit.h"
 #include "lib/tool/replay/run.h"
 #include "lib/tool/trace/recording.h"
-#include "perf/workloads/workloads.h"
+#include "lib/tool/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {

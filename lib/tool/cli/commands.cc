@@ -8,12 +8,12 @@
 #include <iostream>
 #include <map>
 
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/cli/output.h"
 #include "lib/tool/cli/progress_bar.h"
 #include "lib/tool/replay/fit.h"
 #include "lib/tool/report/page.h"
-#include "perf/workloads/workloads.h"
+#include "lib/tool/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {

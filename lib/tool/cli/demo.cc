@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "absl/strings/str_format.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/cli/commands.h"
 #include "lib/tool/cli/table.h"
 #include "lib/tool/embedded.h"

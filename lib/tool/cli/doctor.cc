@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/cli/commands.h"
 #include "lib/tool/cli/table.h"
 

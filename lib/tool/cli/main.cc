@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "lib/tool/cli/commands.h"
-#include "perf/workloads/workloads.h"
+#include "lib/tool/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 
 // clang-format off
 #define UNFRAG_GPU_FUNCTIONS(X)                                                            \

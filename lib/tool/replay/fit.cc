@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 
 namespace unfrag::tool {
 

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 
 namespace unfrag::tool {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/telemetry/step_finder.h"
+#include "lib/core/telemetry/step_finder.h"
 
 namespace unfrag::tool {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/replay/verifier.h"
 
 namespace unfrag::tool {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "absl/strings/str_cat.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 
 namespace unfrag::tool {
 namespace {

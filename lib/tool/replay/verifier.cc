@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 
 namespace unfrag::tool {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/replay/fit.h"
 #include "lib/tool/replay/wording.h"
 

@@ -5,7 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 
 namespace unfrag::tool {
 namespace {

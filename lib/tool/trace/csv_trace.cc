@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/trace/csv_lines.h"
 #include "lib/tool/trace/text.h"
 

@@ -11,7 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/trace/csv_trace.h"
 #include "lib/tool/trace/input_limits.h"
 #include "lib/tool/trace/snapshots.h"

@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/trace/input_limits.h"
 #include "lib/tool/trace/snapshots.h"
 #include "lib/tool/trace/text.h"

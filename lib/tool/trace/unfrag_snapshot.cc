@@ -2,7 +2,7 @@
 #include <array>
 
 #include "absl/strings/str_format.h"
-#include "lib/base/status.h"
+#include "lib/core/base/status.h"
 #include "lib/tool/trace/snapshots.h"
 #include "lib/tool/trace/text.h"
 

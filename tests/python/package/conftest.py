@@ -1,6 +1,6 @@
 """Tests the installed package. To test the checkout's instead, after `./run build`:
 
-PYTHONPATH=$PWD/lib/python UNFRAG_LIBRARY=$PWD/build/lib/libunfrag_c.so pytest
+PYTHONPATH=$PWD/lib/hosts/python UNFRAG_LIBRARY=$PWD/build/lib/libunfrag_c.so pytest
 """
 
 import ctypes

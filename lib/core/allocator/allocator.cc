@@ -1,0 +1,246 @@
+// The public class: the two hot paths, and the way in to everything else.
+
+#include "unfrag/allocator.h"
+
+#include "lib/core/allocator/core.h"
+#include "lib/core/allocator/overflow.h"
+#include "lib/core/allocator/usage.h"
+#include "lib/core/base/status.h"
+
+namespace unfrag {
+namespace {
+
+using internal::Address;
+using internal::Backing;
+using internal::Bytes;
+using internal::Core;
+using internal::PoolRules;
+
+[[gnu::always_inline]] inline absl::Status FreeBlock(Core& core, void* block,
+                                                     std::optional<Stream> stream) {
+  // In a forked child there is nothing to free: the memory is the parent's.
+  if (block == nullptr || core.forked()) [[unlikely]]
+    return absl::OkStatus();
+  internal::MaintenanceDue due;
+  if (!core.heap().TryFree(Address(block), stream, due)) [[unlikely]]
+    return core.Free(Address(block), stream);
+  if (due.any()) [[unlikely]]
+    core.Maintain(due);
+  return absl::OkStatus();
+}
+
+// Runs `change` on a pool that the host made.
+absl::Status ChangePool(Core& core, PoolId id, absl::FunctionRef<absl::Status(PoolRules&)> change) {
+  UNFRAG_TRY(core.CheckUsable());
+  if (id == PoolId::kDefault)
+    return absl::InvalidArgumentError("the default pool cannot be released or pinned");
+  const auto no_miss_meanwhile = core.backing();
+  absl::Status status = core.heap().FindGeneralPool(id).status();
+  if (status.ok()) core.heap().ChangePool(id, [&](PoolRules& pool) { status = change(pool); });
+  return status;
+}
+
+int& PinsOf(PoolRules& pool, Pin reason) {
+  return reason == Pin::kAddresses ? pool.address_pins : pool.registrations;
+}
+
+// A report that is up to date.
+template <typename Report>
+absl::StatusOr<Report> Inspect(Core& core, absl::StatusOr<Report> (Backing::*report)() const) {
+  UNFRAG_TRY(core.CheckUsable());
+  const auto backing = core.backing();
+  UNFRAG_TRY(backing->Poll().status());
+  return (*backing.*report)();
+}
+
+}  // namespace
+
+NoOverflowScope::NoOverflowScope() { ++internal::overflow_suspensions; }
+NoOverflowScope::~NoOverflowScope() { --internal::overflow_suspensions; }
+
+absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Options& options) {
+  UNFRAG_ASSIGN(std::shared_ptr<Core> core, Core::Create(options));
+  return std::unique_ptr<Allocator>(new Allocator(std::move(core)));
+}
+
+Allocator::Allocator(std::shared_ptr<Core> core) : core_(std::move(core)) {}
+
+Allocator::~Allocator() { Core::Close(std::move(core_)); }
+
+[[gnu::flatten]] absl::StatusOr<void*> Allocator::Allocate(size_t bytes, Stream stream,
+                                                           const AllocateOptions& options) {
+  const bool plain = bytes - 1 < internal::kMaxBytes.count() && options.pool == PoolId::kDefault &&
+                     options.alignment == internal::kBlockStep.count() && options.tag == nullptr;
+  if (plain && !core_->forked()) [[likely]] {
+    if (void* block = core_->heap().TryAllocate(bytes, stream)) [[likely]]
+      return block;
+  }
+  return core_->Allocate(bytes, stream, options);
+}
+
+[[gnu::flatten]] absl::Status Allocator::Free(void* block) {
+  return FreeBlock(*core_, block, std::nullopt);
+}
+
+[[gnu::flatten]] absl::Status Allocator::Free(void* block, Stream stream) {
+  return FreeBlock(*core_, block, stream);
+}
+
+absl::Status Allocator::RecordUse(void* block, Stream stream) {
+  if (block == nullptr) return absl::OkStatus();
+  UNFRAG_TRY(core_->CheckUsable());
+  UNFRAG_ASSIGN(internal::StreamHold user, core_->Hold(stream));
+  return core_->heap().RecordUse(Address(block), user);
+}
+
+absl::StatusOr<void*> Allocator::AllocateSync(size_t bytes, const AllocateOptions& options) {
+  return core_->Allocate(bytes, std::nullopt, options);
+}
+
+absl::Status Allocator::FreeSync(void* block) {
+  if (block == nullptr || core_->forked()) return absl::OkStatus();
+  return core_->FreeSync(Address(block));
+}
+
+absl::Status Allocator::AttachStream(Stream stream) {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->Attach(stream);
+}
+
+absl::Status Allocator::DetachStream(Stream stream) {
+  return core_->forked() ? absl::OkStatus() : core_->Detach(stream);
+}
+
+absl::StatusOr<PoolId> Allocator::CreatePool(const std::string& name) {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->heap().AddPool(name, PoolRules::Purpose::kGeneral, core_->parts().large_kind());
+}
+
+absl::Status Allocator::ReleasePool(PoolId pool) {
+  return ChangePool(*core_, pool, [](PoolRules& found) {
+    if (found.captures > 0)
+      return absl::FailedPreconditionError("call EndCapture before ReleasePool");
+    found.released = true;
+    found.address_pins = found.registrations = 0;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Allocator::PinPool(PoolId pool, Pin reason) {
+  return ChangePool(*core_, pool, [&](PoolRules& found) {
+    if (reason == Pin::kRegistration) {
+      UNFRAG_TRY(found.CheckAwake());
+      if (found.overflowed_blocks > 0) {
+        return absl::FailedPreconditionError(
+            "the pool cannot be registered: some of its blocks have overflowed into host memory");
+      }
+    }
+    ++PinsOf(found, reason);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Allocator::UnpinPool(PoolId pool, Pin reason) {
+  return ChangePool(*core_, pool, [&](PoolRules& found) {
+    int& pins = PinsOf(found, reason);
+    if (pins == 0) return absl::FailedPreconditionError("the pool is not pinned for that reason");
+    --pins;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Allocator::AllocateAt(void* address, size_t bytes, Stream stream, PoolId pool) {
+  return core_->AllocateAt(Address(address), bytes, stream, pool);
+}
+
+absl::Status Allocator::BeginCapture(Stream stream, PoolId pool) {
+  UNFRAG_TRY(core_->CheckUsable());
+  const auto backing = core_->backing();
+  UNFRAG_ASSIGN(const internal::StreamId id, backing->captures().Check(stream, pool));
+  // The last fences before the capture. They let it use what has been freed so far.
+  UNFRAG_TRY(backing->Poll(id).status());
+  backing->captures().Begin(stream, id, pool);
+  return absl::OkStatus();
+}
+
+absl::Status Allocator::EndCapture(Stream stream) {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->backing()->EndCapture(stream);
+}
+
+absl::Status Allocator::Reserve(uint64_t bytes) {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->backing()->Reserve(Bytes(bytes));
+}
+
+absl::Status Allocator::Trim(uint64_t keep_bytes) {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->backing()->Trim(Bytes(keep_bytes));
+}
+
+absl::Status Allocator::SetBudget(uint64_t bytes) {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->backing()->SetBudget(Bytes(bytes));
+}
+
+absl::Status Allocator::EnablePeerAccess(int peer_device) {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->backing()->AddPeer(peer_device);
+}
+
+int Allocator::device() const { return core_->parts().options.device; }
+
+Stats Allocator::GetStats() const { return core_->forked() ? Stats() : ReadStats(core_->parts()); }
+
+void Allocator::ResetPeaks() {
+  if (core_->forked()) return;
+  core_->heap().ResetPeak();
+  core_->parts().counters.Update([](Stats& stats) {
+    stats.peak_physical_bytes = stats.physical_bytes;
+    stats.peak_overflow_bytes = stats.overflow_bytes;
+  });
+}
+
+absl::StatusOr<Usage> Allocator::GetUsage() { return Inspect(*core_, &Backing::GetUsage); }
+
+absl::StatusOr<uint64_t> Allocator::LargestAllocation() {
+  UNFRAG_ASSIGN(const Usage usage, GetUsage());
+  return usage.largest_allocation_bytes;
+}
+
+absl::StatusOr<Block> Allocator::FindBlock(const void* block) const {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->heap().Describe(Address(block));
+}
+
+std::vector<Block> Allocator::LargestBlocks(size_t count) const {
+  return core_->forked() ? std::vector<Block>() : core_->heap().LargestBlocks(count);
+}
+
+absl::StatusOr<Snapshot> Allocator::TakeSnapshot() {
+  return Inspect(*core_, &Backing::TakeSnapshot);
+}
+
+absl::StatusOr<std::string> Allocator::Summary() {
+  UNFRAG_ASSIGN(const internal::Situation situation, Inspect(*core_, &Backing::Describe));
+  return Summarize(situation);
+}
+
+void Allocator::SetHistoryLimit(uint64_t events) {
+  if (!core_->forked()) core_->parts().journal.SetLimit(events);
+}
+
+std::vector<Event> Allocator::History(uint64_t from_sequence) const {
+  return core_->forked() ? std::vector<Event>() : core_->parts().journal.Since(from_sequence);
+}
+
+void Allocator::MarkStep() {
+  if (!core_->forked()) core_->parts().journal.Add(Event::Kind::kStep);
+}
+
+absl::Status Allocator::Audit() {
+  UNFRAG_TRY(core_->CheckUsable());
+  return core_->backing()->Audit();
+}
+
+}  // namespace unfrag

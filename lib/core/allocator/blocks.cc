@@ -1,0 +1,141 @@
+// The core: a block's life in full. Allocator has short cuts for the common cases.
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/str_format.h"
+#include "lib/core/allocator/core.h"
+#include "lib/core/base/status.h"
+
+namespace unfrag::internal {
+namespace {
+
+absl::Status CheckAlignment(size_t alignment) {
+  if (std::has_single_bit(alignment) && Bytes(alignment) <= MiB(1024)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("alignment %d is not a power of two up to 1 GiB", alignment));
+}
+
+NewBlock BlockOf(const StreamHold& owner, uint64_t bytes, const char* tag, uint8_t flags) {
+  if (owner.id() == StreamId::kNone) flags |= Span::kStreamless;
+  if (owner.raw()) flags |= Span::kRawOwner;
+  return {bytes, owner.id(), flags, tag};
+}
+
+}  // namespace
+
+absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
+                                     const AllocateOptions& options) {
+  UNFRAG_TRY(CheckUsable());
+  UNFRAG_TRY(CheckAlignment(options.alignment));
+  if (bytes == 0) return nullptr;
+  if (Bytes(bytes) > kMaxBytes) return backing()->OutOfMemory(bytes);
+  UNFRAG_ASSIGN(StreamHold owner, stream ? Hold(*stream) : StreamHold());
+  const Shape shape = {Bytes(bytes).RoundUp(kBlockStep),
+                       std::max(kBlockStep, Bytes(options.alignment)), owner.id()};
+
+  UNFRAG_ASSIGN(void* const hit,
+                heap_.TryAllocate(options.pool, shape, BlockOf(owner, bytes, options.tag, 0)));
+  if (hit != nullptr) {
+    owner.HandOn();
+    return hit;
+  }
+
+  // A raw stream has just been seen not to be capturing. An attached one may be, once announced.
+  const bool attached = stream && !owner.raw();
+  const auto locked = backing();
+  UNFRAG_ASSIGN(const PoolId id,
+                attached ? locked->captures().Route(*stream, options.pool) : options.pool);
+  UNFRAG_ASSIGN(const PoolRules pool, heap_.FindGeneralPool(id));
+  UNFRAG_TRY(pool.CheckAwake());
+  const ArenaRef arena = heap_.ArenaFor(id, shape.size + shape.alignment - kBlockStep);
+  Request request(shape, pool, arena, bytes);
+  request.no_overflow = options.no_overflow;
+  UNFRAG_ASSIGN(const Taken taken, locked->Serve(request));
+  return Admit(taken, bytes, owner, options.tag);
+}
+
+absl::Status Core::AllocateAt(Address address, size_t bytes, Stream stream, PoolId id) {
+  UNFRAG_TRY(CheckUsable());
+  if (bytes == 0 || Bytes(bytes) > kMaxBytes || !address.AlignedTo(kBlockStep)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("no block can have %d bytes at %p", bytes, address.pointer()));
+  }
+  UNFRAG_ASSIGN(StreamHold owner, Hold(stream));
+  const auto locked = backing();
+  UNFRAG_ASSIGN(const PoolRules pool, heap_.FindGeneralPool(id));
+  UNFRAG_TRY(pool.CheckAwake());
+  if (!pool.pinned()) {
+    return absl::FailedPreconditionError(
+        "AllocateAt needs a pinned pool: others give free addresses away");
+  }
+  const std::optional<ArenaRef> arena = heap_.ArenaAt(id, address);
+  if (!arena || arena->kind.on_host())
+    return absl::InvalidArgumentError(absl::StrFormat("%p is not in that pool", address.pointer()));
+  if (!owner.raw()) UNFRAG_TRY(locked->captures().Route(stream, id).status());
+  // That may have pinned it further.
+  Request request({Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()}, *heap_.FindPool(id),
+                  *arena, bytes);
+  request.target = address;
+  UNFRAG_ASSIGN(const Taken taken, locked->ServeMiss(request));
+  Admit(taken, bytes, owner, /*tag=*/nullptr);
+  return absl::OkStatus();
+}
+
+void* Core::Admit(Taken taken, uint64_t bytes, StreamHold& owner, const char* tag, uint8_t flags) {
+  void* block = heap_.Admit(taken, BlockOf(owner, bytes, tag, flags));
+  owner.HandOn();
+  return block;
+}
+
+absl::Status Core::Free(Address address, std::optional<Stream> stream) {
+  UNFRAG_ASSIGN(const StreamHold successor, stream ? Hold(*stream) : StreamHold());
+  UNFRAG_ASSIGN(const BlockState block, heap_.BeginFree(address));
+  if (stream) return EndFree(address, Stamp(block, &successor));
+  const bool streamless = block.pending.owner == StreamId::kNone;
+  return EndFree(address, streamless ? StampAfterDeviceWait(block) : Stamp(block));
+}
+
+absl::Status Core::FreeSync(Address address) {
+  UNFRAG_ASSIGN(const BlockState block, heap_.BeginFree(address));
+  return EndFree(address, StampAfterDeviceWait(block));
+}
+
+absl::StatusOr<Pending> Core::Stamp(const BlockState& block, const StreamHold* successor) {
+  Pending pending = block.pending;
+  StreamList raw = block.raw_users;
+  if (successor == nullptr) {
+    if (block.Has(Span::kRawOwner)) raw.push_back(pending.owner);
+  } else {
+    const bool sole_user = pending.owner_ready;
+    if (sole_user && successor->id() == StreamId::kNone) return Pending();
+    if (sole_user) pending.streams = {};
+    pending.streams |= StreamSet(successor->id());
+    pending.owner = successor->id();
+    if (successor->raw()) raw.push_back(successor->id());
+  }
+  if (block.Has(Span::kAsleep)) return Pending();
+  std::sort(raw.begin(), raw.end());
+  raw.erase(std::unique(raw.begin(), raw.end()), raw.end());
+  UNFRAG_ASSIGN(pending.tick, streams_.Stamp(raw));
+  return pending;
+}
+
+absl::Status Core::EndFree(Address address, const absl::StatusOr<Pending>& pending) {
+  if (!pending.ok()) {
+    heap_.CancelFree(address);
+    return pending.status();
+  }
+  const Freed freed = heap_.EndFree(address, *pending);
+  for (const StreamId stream : freed.held_streams) streams_.Drop(stream);
+  if (freed.due.any()) Maintain(freed.due);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Pending> Core::StampAfterDeviceWait(const BlockState& block) {
+  UNFRAG_TRY(backing()->WaitForDevice());
+  const StreamHold no_stream;
+  return Stamp(block, &no_stream);
+}
+
+}  // namespace unfrag::internal

@@ -1,0 +1,133 @@
+// The core: its own life, and its streams.
+
+#include "lib/core/allocator/core.h"
+
+#include <cstdlib>
+
+#include "lib/core/allocator/overflow.h"
+#include "lib/core/base/status.h"
+
+namespace unfrag::internal {
+namespace {
+
+absl::Status CheckOptions(const Options& options) {
+  const auto refuse = [](const char* text) { return absl::InvalidArgumentError(text); };
+  if (options.device < 0) return refuse("option device: it must not be negative");
+  if (options.chunk_bytes == 0 || Bytes(options.chunk_bytes) > MiB(1024)) {
+    return refuse("option chunk: it must be more than 0 and at most 1 GiB");
+  }
+  if (!(options.slack >= 0)) return refuse("option slack: it must be 0 or more");
+  if (!(options.wait_slack >= 0)) return refuse("option wait_slack: it must be 0 or more");
+  if (options.reuse < Reuse::kAfterAllStreams || options.reuse > Reuse::kSameStream) {
+    return refuse("option reuse: no such rule");
+  }
+  return absl::OkStatus();
+}
+
+std::string OrEnvironment(const std::string& value, const char* variable, const char* fallback) {
+  if (!value.empty()) return value;
+  const char* set = secure_getenv(variable);
+  return set != nullptr && *set != '\0' ? set : fallback;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Core>> Core::Create(const Options& options) {
+  UNFRAG_TRY(CheckOptions(options));
+  UNFRAG_ASSIGN(std::unique_ptr<Driver> driver,
+                Driver::Open(OrEnvironment(options.driver_path, "UNFRAG_DRIVER", "libcuda.so.1"),
+                             options.device));
+  UNFRAG_ASSIGN(Granularities granularity, QueryGranularities(*driver));
+  if (options.overflow_bytes > 0) {
+    UNFRAG_ASSIGN(granularity.host,
+                  CheckOverflow(*driver, Bytes(options.overflow_bytes), granularity.minimum));
+  }
+  UNFRAG_ASSIGN(const Driver::MemoryInfo memory, driver->GetMemoryInfo());
+  auto core = std::make_shared<Core>(options, std::move(driver), granularity, memory.total);
+
+  // A full device may have room later; the probe is repeated then.
+  if (const absl::Status probe = core->backing()->Probe();
+      !probe.ok() && !absl::IsResourceExhausted(probe)) {
+    return absl::Status(probe.code(),
+                        absl::StrCat("virtual memory management (VMM) does not work on device ",
+                                     options.device, ": ", probe.message()));
+  }
+  if (const std::string path = OrEnvironment(options.trace_path, "UNFRAG_TRACE", "");
+      !path.empty()) {
+    UNFRAG_ASSIGN(std::unique_ptr<TraceWriter> trace, TraceWriter::Open(path, options.device));
+    core->journal_.SetTrace(std::move(trace));
+  }
+  return core;
+}
+
+void Core::Close(std::shared_ptr<Core> core) {
+  core->closed_ = true;
+  // After a fork, its heap may be half-written.
+  if (core->forked() || !core->backing()->Close()) KeepForever(std::move(core));
+}
+
+Core::Core(Options options, std::unique_ptr<Driver> driver, Granularities granularity,
+           Bytes device_bytes)
+    : options_(std::move(options)),
+      driver_(std::move(driver)),
+      streams_(*driver_, options_.reuse),
+      journal_(streams_, options_.history_events),
+      parts_{options_, *driver_, granularity, device_bytes, counters_, streams_, journal_, heap_},
+      heap_(parts_.small_kind(), parts_.large_kind(), options_.placement_cache, streams_, journal_),
+      backing_(parts_) {}
+
+absl::Status Core::CheckUsable() const {
+  if (forked()) {
+    return absl::FailedPreconditionError(
+        "this process was forked after CUDA had started, and cannot use it: spawn workers instead, "
+        "or fork before the first allocation");
+  }
+  return closed_ ? absl::FailedPreconditionError("the allocator has been destroyed")
+                 : absl::OkStatus();
+}
+
+absl::StatusOr<StreamHold> Core::Hold(Stream stream) {
+  const StreamId attached = heap_.AttachedId(stream);
+  if (attached != StreamId::kNone) return StreamHold(attached);
+  return StreamHold::OfRaw(streams_, stream);
+}
+
+absl::Status Core::Attach(Stream stream) {
+  if (heap_.AttachedId(stream) != StreamId::kNone) return absl::OkStatus();
+  const auto no_miss_meanwhile = backing();
+  if (heap_.AttachedId(stream) != StreamId::kNone) return absl::OkStatus();
+  UNFRAG_ASSIGN(const StreamId id, streams_.Attach(stream));
+  heap_.SetAttachedId(stream, id);
+  return absl::OkStatus();
+}
+
+absl::Status Core::Detach(Stream stream) {
+  const auto locked = backing();
+  const StreamId id = heap_.AttachedId(stream);
+  if (id == StreamId::kNone) return absl::InvalidArgumentError("the stream is not attached");
+  if (locked->captures().On(id))
+    return absl::FailedPreconditionError("call EndCapture before DetachStream");
+  UNFRAG_TRY(streams_.Detach(id));
+  heap_.SetAttachedId(stream, StreamId::kNone);
+  return absl::OkStatus();
+}
+
+void Core::Maintain(MaintenanceDue due) {
+  if (const auto locked = due.all ? backing_.TryLock() : std::nullopt) {
+    (*locked)->Maintain();
+  } else if (!due.fence.empty()) {
+    streams_.FenceAttached(due.fence).IgnoreError();
+  }
+}
+
+void KeepForever(std::shared_ptr<void> object) {
+  struct Kept {
+    std::shared_ptr<void> object;
+    Kept* earlier = nullptr;
+  };
+  static std::atomic<Kept*> latest = nullptr;  // Reachable, so that leak checkers stay quiet.
+  auto* kept = new Kept{std::move(object)};
+  kept->earlier = latest.exchange(kept);
+}
+
+}  // namespace unfrag::internal

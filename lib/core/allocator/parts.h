@@ -1,0 +1,60 @@
+#ifndef UNFRAG_LIB_CORE_ALLOCATOR_PARTS_H_
+#define UNFRAG_LIB_CORE_ALLOCATOR_PARTS_H_
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "lib/core/base/counters.h"
+#include "lib/core/driver/capabilities.h"
+#include "lib/core/driver/driver.h"
+#include "lib/core/heap/heap.h"
+#include "lib/core/streams/stream_tracker.h"
+#include "lib/core/telemetry/journal.h"
+#include "unfrag/options.h"
+
+namespace unfrag::internal {
+
+// The parts of an allocator that any thread may call: each is constant or has its own lock.
+struct Parts {
+  ChunkKind small_kind() const { return {.size = granularity.minimum, .small_blocks = true}; }
+  ChunkKind large_kind() const { return {Bytes(options.chunk_bytes).RoundUp(granularity.minimum)}; }
+
+  ChunkKind host_kind() const { return {granularity.host, Location::kHost}; }
+
+  const Options& options;
+  const Driver& driver;
+  const Granularities granularity;
+  const Bytes device_bytes;
+  Counters& counters;
+  StreamTracker& streams;
+  Journal& journal;
+  Heap& heap;
+};
+
+// What a miss must provide.
+struct Request : Shape {
+  struct Anywhere {};
+  // Instead of a block: slots of a sleeping arena to back.
+  using Slots = std::vector<Address>;
+
+  Request(Shape shape, PoolRules pool, ArenaRef arena, uint64_t bytes, bool prefer_growth = false)
+      : Shape(shape),
+        pool(std::move(pool)),
+        arena(arena),
+        bytes(bytes),
+        prefer_growth(prefer_growth) {}
+
+  bool anywhere() const { return std::holds_alternative<Anywhere>(target); }
+
+  PoolRules pool;
+  ArenaRef arena;
+  bool no_overflow = false;
+  uint64_t bytes = 0;  // As the host asked.
+  std::variant<Anywhere, Address, Slots> target;
+  bool prefer_growth;  // Whatever the policy says.
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_CORE_ALLOCATOR_PARTS_H_

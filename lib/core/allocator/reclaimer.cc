@@ -1,0 +1,135 @@
+#include "lib/core/allocator/reclaimer.h"
+
+#include <algorithm>
+
+#include "lib/core/base/status.h"
+#include "lib/core/compaction/donors.h"
+
+namespace unfrag::internal {
+
+absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
+                                      absl::FunctionRef<bool(ChunkKind)> among) {
+  Bytes excess = chunks_.held(location).Beyond(keep);
+  if (excess.empty()) return absl::OkStatus();
+  const auto wanted = [&](ChunkKind kind) { return kind.location == location && among(kind); };
+  std::vector<Chunk*> chunks;
+  for (const auto& [serial, chunk] : chunks_.table().spares()) {
+    if (excess.empty() || !wanted(chunk->kind) || !chunk->pending.settled()) continue;
+    chunks.push_back(chunk);
+    excess = excess.Beyond(chunk->kind.size);
+  }
+  for (const auto& [arena, lends, dead] : parts_.heap.ListedArenas()) {
+    if (!excess.empty() && lends && wanted(arena.kind)) TakeSettled(arena, excess, chunks);
+  }
+  return ReleaseSpares(chunks);
+}
+
+absl::Status Reclaimer::ReleaseFrom(ArenaRef arena, Bytes wanted) {
+  std::vector<Chunk*> chunks;
+  TakeSettled(arena, wanted, chunks);
+  return ReleaseSpares(chunks);
+}
+
+void Reclaimer::TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<Chunk*>& chunks) {
+  std::vector<Extent> evictions;
+  for (Extent extent : SettledExtents(arena)) {
+    if (wanted.empty()) break;
+    const Bytes taken = std::min(extent.range.size(), wanted.RoundUp(arena.chunk_size()));
+    extent.range.begin = extent.range.end - taken;
+    wanted = wanted.Beyond(taken);
+    evictions.push_back(extent);
+  }
+  parts_.heap.Evict(evictions);
+  for (const Extent& extent : evictions) chunks_.table().ListHomes(extent.range, chunks);
+  MoveOut(evictions);
+}
+
+absl::Status Reclaimer::ReleaseSpares(const std::vector<Chunk*>& chunks) {
+  if (chunks.empty()) return absl::OkStatus();
+  const Bytes before = chunks_.physical();
+  absl::Status status;
+  for (Chunk* chunk : chunks) status.Update(chunks_.Release(chunk));
+  if (const Bytes released = before - chunks_.physical(); !released.empty())
+    parts_.journal.Add(Event::Kind::kRelease, Range::At(Address(), released));
+  return status;
+}
+
+absl::Status Reclaimer::RetireAliases(const Progress& done, size_t keep) {
+  const auto& aliases = chunks_.table().aliases();
+  std::vector<std::pair<uint64_t, Address>> idle;
+  for (const auto& [address, alias] : aliases) {
+    if (done.Covers(alias.users)) idle.emplace_back(alias.serial, address);
+  }
+  std::sort(idle.begin(), idle.end());
+  for (const auto& [serial, address] : idle) {
+    if (aliases.size() <= keep) break;
+    UNFRAG_TRY(chunks_.Unmap(address));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Reclaimer::ReleaseRegions(const Progress& done) {
+  const Heap& heap = parts_.heap;
+  for (auto pool = heap.FindPool(PoolId::kDefault); pool; pool = heap.NextPool(pool->id)) {
+    if (!pool->lends() || pool->purpose != PoolRules::Purpose::kGeneral) continue;
+    for (const ArenaRef arena : heap.ArenasOf(pool->id)) AbandonEmptyRegions(arena, done);
+  }
+  return chunks_.FreeAbandoned();
+}
+
+absl::Status Reclaimer::ReclaimAddresses(const Progress& done) {
+  for (const ListedArena& listed : parts_.heap.ListedArenas()) {
+    if (parts_.options.remap && listed.lends) VacateSettled(listed.arena);
+  }
+  return ReleaseRegions(done);
+}
+
+absl::Status Reclaimer::RemoveDeadPools(const std::vector<ListedArena>& arenas,
+                                        const Progress& done) {
+  std::optional<PoolId> last;
+  for (const auto& [listed, lends, dead] : arenas) {
+    if (!dead || std::exchange(last, listed.pool) == listed.pool) continue;
+    for (const ArenaRef arena : parts_.heap.ArenasOf(listed.pool)) {
+      VacateSettled(arena);
+      AbandonEmptyRegions(arena, done);
+    }
+    parts_.heap.RemovePool(listed.pool);
+  }
+  std::vector<Chunk*> useless;
+  for (const auto& [serial, chunk] : chunks_.table().spares()) {
+    if (chunk->kind.dedicated && chunk->pending.settled()) useless.push_back(chunk);
+  }
+  UNFRAG_TRY(ReleaseSpares(useless));
+  return chunks_.FreeAbandoned();
+}
+
+std::vector<Extent> Reclaimer::SettledExtents(ArenaRef arena) const {
+  return ExtentsOf(parts_.heap.Copy(arena, {.settled = arena.chunk_size()}));
+}
+
+void Reclaimer::MoveOut(const std::vector<Extent>& evicted, StreamId stream) {
+  for (const Extent& extent : evicted) {
+    chunks_.table().MoveOut(extent.range, extent.pending);
+    if (!extent.arena.kind.on_host())
+      parts_.journal.Add(Event::Kind::kVacate, extent.range, stream, extent.arena.pool);
+  }
+}
+
+void Reclaimer::VacateSettled(ArenaRef arena) {
+  std::vector<Extent> extents = SettledExtents(arena);
+  parts_.heap.Evict(extents);
+  MoveOut(extents);
+}
+
+void Reclaimer::AbandonEmptyRegions(ArenaRef arena, const Progress& done) {
+  const auto& aliases = chunks_.table().aliases();
+  const auto idle = [&](const auto& alias) { return done.Covers(alias.second.users); };
+  for (const Range region : parts_.heap.EmptyRegions(arena)) {
+    if (!std::all_of(aliases.lower_bound(region.begin), aliases.lower_bound(region.end), idle))
+      continue;
+    parts_.heap.DropRegion(arena, region);
+    chunks_.Abandon(region);
+  }
+}
+
+}  // namespace unfrag::internal

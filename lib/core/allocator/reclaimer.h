@@ -1,0 +1,53 @@
+#ifndef UNFRAG_LIB_CORE_ALLOCATOR_RECLAIMER_H_
+#define UNFRAG_LIB_CORE_ALLOCATOR_RECLAIMER_H_
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "lib/core/allocator/parts.h"
+#include "lib/core/chunks/chunk_store.h"
+
+namespace unfrag::internal {
+
+// Gives chunks, mappings and addresses back to the driver. It acts only on memory whose work the
+// host has seen end (rule 28), and must not run during a capture.
+class Reclaimer {
+ public:
+  Reclaimer(const Parts& parts, ChunkStore& chunks) : parts_(parts), chunks_(chunks) {}
+
+  // Releases free chunks until at most `keep` bytes are held in that location.
+  absl::Status ReleaseChunks(
+      Bytes keep, Location location = Location::kDevice,
+      absl::FunctionRef<bool(ChunkKind)> among = [](ChunkKind) { return true; });
+  // Releases about `wanted` bytes of the free chunks of an arena that lends them.
+  absl::Status ReleaseFrom(ArenaRef arena, Bytes wanted);
+  // Releases as many of these spares as the driver allows.
+  absl::Status ReleaseSpares(const std::vector<Chunk*>& chunks);
+  // Unmaps idle aliases, the oldest first, until `keep` are left.
+  absl::Status RetireAliases(const Progress& done, size_t keep);
+  // Frees the regions in which no chunk is at home.
+  absl::Status ReleaseRegions(const Progress& done);
+  // The same, after moving free chunks out of the way. For when addresses have run out.
+  absl::Status ReclaimAddresses(const Progress& done);
+  // The chunks of dead pools become spares, and their addresses are freed.
+  absl::Status RemoveDeadPools(const std::vector<ListedArena>& arenas, const Progress& done);
+
+  // The arena's free chunks whose work has ended, from the shortest span to the longest.
+  std::vector<Extent> SettledExtents(ArenaRef arena) const;
+  // Follows the heap's eviction: the chunks become spares, and their mappings aliases.
+  void MoveOut(const std::vector<Extent>& evicted, StreamId stream = StreamId::kNone);
+
+ private:
+  // Makes spares of free chunks, about `wanted` bytes of them, and lists them.
+  void TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<Chunk*>& chunks);
+  void VacateSettled(ArenaRef arena);
+  void AbandonEmptyRegions(ArenaRef arena, const Progress& done);
+
+  const Parts& parts_;
+  ChunkStore& chunks_;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_CORE_ALLOCATOR_RECLAIMER_H_

@@ -1,0 +1,262 @@
+#include "lib/core/allocator/remapper.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
+#include "lib/core/base/status.h"
+#include "lib/core/policy/footprint_policy.h"
+
+namespace unfrag::internal {
+namespace {
+
+// In a new region, where nothing is mapped yet.
+Bytes ChunksNeeded(const Request& request) {
+  const Bytes chunk = request.arena.chunk_size();
+  // If the chunk size is no power of two, an aligned block may have to start inside a chunk.
+  const Bytes common = chunk.LargestPowerOfTwoFactor();
+  const Bytes lead = request.alignment > common ? chunk - common : Bytes();
+  const Address* at = std::get_if<Address>(&request.target);
+  return Range::At(at != nullptr ? *at : Address(), lead + request.size).Outer(chunk).size();
+}
+
+}  // namespace
+
+absl::StatusOr<bool> Remapper::Map(action::Map map) {
+  for (bool region_added = false;;) {
+    const Bytes physical = chunks_.held(request_.arena.kind.location);
+    const Bytes most = std::min(map.limit, capacity()).Beyond(physical);
+    UNFRAG_ASSIGN(const std::optional<Claimed> claimed,
+                  Prepare({.growth = {std::min(most, map.remap_above.Beyond(physical)), most}}));
+    if (!claimed) {
+      const bool lacks_only_addresses = missing_ <= most && request_.anywhere();
+      if (!lacks_only_addresses || std::exchange(region_added, true)) return false;
+      address_error_ = AddRegion();
+      if (!address_error_.ok()) return false;
+      continue;
+    }
+
+    Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
+    absl::Status status = Complete(*claimed, transaction, request_.anywhere());
+    if (status.ok()) return true;
+    if (!absl::IsResourceExhausted(status)) return status;
+    driver_refusal_ = status;
+    // Someone else took the memory, or the page tables need some (rule 31).
+    const bool created_all = transaction.achieved_growth() == transaction.wanted_growth();
+    if (created_all && MakeRoomForPageTables()) continue;
+    if (transaction.wanted_growth().empty()) return false;
+    const Bytes less = std::min(transaction.achieved_growth(),
+                                transaction.wanted_growth() - request_.arena.chunk_size());
+    ceilings_[side()] = physical + (++refusals_ < kMostRefusals ? less : Bytes());
+  }
+}
+
+void Remapper::ForgetRefusals() {
+  ceilings_.fill(Bytes(kUnlimited));
+  refusals_ = 0;
+  address_error_ = driver_refusal_ = absl::OkStatus();
+}
+
+absl::StatusOr<bool> Remapper::Revive(Address address) {
+  const std::optional<Claimed> claimed =
+      Prepare({.cached = address, .most_spans = SIZE_MAX}).value_or(std::nullopt);
+  if (!claimed) return false;
+  Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
+  UNFRAG_TRY(Complete(*claimed, transaction, /*chosen=*/false));
+  return true;
+}
+
+absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Search search) {
+  Heap& heap = parts_.heap;
+  int conflicts = 0;
+  const absl::Cleanup end_diversion = [&] {
+    if (conflicts >= kMostConflicts) heap.Divert(-1);
+  };
+  while (true) {
+    UNFRAG_ASSIGN(std::optional<Plan> plan, MakePlan(search));
+    if (!plan && search.cut_short) {
+      search.most_spans = SIZE_MAX;
+      search.cut_short = false;
+      continue;
+    }
+    if (!plan) return std::nullopt;
+    if (const std::optional<Span*> first =
+            heap.Claim(request_.arena, plan->hint, plan->Claimed(request_.arena.chunk_size()),
+                       request_.stream, plan->evictions, taker())) {
+      Reclaimer(parts_, chunks_).MoveOut(plan->evictions, request_.stream);
+      return Claimed{*std::move(plan), *first};
+    }
+    if (++conflicts == kMostConflicts) heap.Divert(+1);
+  }
+}
+
+absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Search& search) {
+  const auto [growth, cached] = std::pair(search.growth, search.cached);
+  const Address* fixed = std::get_if<Address>(&request_.target);
+  const std::optional<Address> at = fixed != nullptr ? *fixed : cached;
+  const Donors donors = GatherDonors(search);
+  missing_ = ChunksNeeded(request_).Beyond(donors.total());
+  UNFRAG_ASSIGN(std::vector<Vacancy> vacancies,
+                at ? CopyUnder(Range::At(*at, request_.size)) : CopyAroundHoles(search));
+  std::erase_if(vacancies,
+                [&](const Vacancy& span) { return !span.pending.UsableBy(request_.stream); });
+  const bool caching = parts_.heap.WithCache(request_.arena, std::mem_fn(&PlacementCache::active));
+  const auto keep_mapped = [&](Address slot) {
+    return caching && parts_.heap.WithCache(
+                          request_.arena, [&](PlacementCache& cache) { return cache.Needs(slot); });
+  };
+  const Scene scene = {request_.arena.chunk_size(),
+                       vacancies,
+                       chunks_.table(),
+                       donors,
+                       progress_.capturing || cached ? nullptr : &progress_.done,
+                       keep_mapped};
+  if (const auto* slots = std::get_if<Request::Slots>(&request_.target))
+    return PlanFills(scene, *slots, {}, growth);
+  if (!at)
+    return PlanCheapest(scene, FindWindows(scene, request_.size, request_.alignment), growth);
+  std::optional<Plan> plan = PlanAt(scene, Range::At(*at, request_.size), growth);
+  if (plan && cached && !absl::c_all_of(plan->fills, std::mem_fn(&Fill::revive))) plan.reset();
+  return plan;
+}
+
+Donors Remapper::GatherDonors(Search& search) const {
+  const ChunkKind kind = request_.arena.kind;
+  // Twice what it needs, as the block may cover some of them.
+  const Survey survey = {.pending = kind.size,
+                         .settled = kind.size,
+                         .usable_by = taker(),
+                         .most = search.most_spans,
+                         .enough = ChunksNeeded(request_) * 2};
+  std::vector<Vacancy> free;
+  Bytes chunks;
+  for (const ListedArena& listed : parts_.heap.ListedArenas()) {
+    if (!parts_.options.remap || !listed.lends || !kind.Accepts(listed.arena.kind)) continue;
+    if (free.size() >= survey.most && chunks >= survey.enough) {
+      search.cut_short = true;
+      break;
+    }
+    for (const Vacancy& span : parts_.heap.Copy(listed.arena, survey, &search.cut_short)) {
+      chunks += span.whole_chunks().size();
+      free.push_back(span);
+    }
+  }
+  return {std::move(free), chunks_.table(), kind, taker()};
+}
+
+std::vector<Vacancy> Remapper::CopyAroundHoles(Search& search) const {
+  Survey survey = {.holes = true,
+                   .neighbours = true,
+                   .usable_by = request_.stream,
+                   .most = search.most_spans,
+                   .least_hole = request_.size / 2};
+  // The stream's own frees and the settled memory beside them have not been merged.
+  if (parts_.heap.Measure(request_.arena).contended) survey.pending = Bytes();
+  std::vector<Vacancy> vacancies = parts_.heap.Copy(request_.arena, survey, &search.cut_short);
+  SortByAddress(vacancies);
+  return vacancies;
+}
+
+absl::StatusOr<std::vector<Vacancy>> Remapper::CopyUnder(Range block) const {
+  std::vector<Vacancy> vacancies =
+      parts_.heap.Copy(request_.arena, {.pending = Bytes(), .settled = Bytes(), .holes = true});
+  std::erase_if(vacancies,
+                [&](const Vacancy& span) { return span.range.Intersect(block).empty(); });
+  SortByAddress(vacancies);
+  Bytes vacant;
+  for (const Vacancy& span : vacancies) {
+    if (!span.ends_region || span.range.end >= block.end)
+      vacant += span.range.Intersect(block).size();
+  }
+  if (vacant == block.size()) return vacancies;
+  return absl::InvalidArgumentError("the range is not free, or not all within the pool");
+}
+
+// `chosen` says that the planner chose the address.
+absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction, bool chosen) {
+  const ArenaRef arena = request_.arena;
+  const Range range = claimed.plan.Claimed(arena.chunk_size());
+  if (absl::Status status = transaction.Map(); !status.ok()) {
+    // The donors stay spare. They return to their addresses with no driver call.
+    if (claimed.first != nullptr) parts_.heap.Unclaim(arena, claimed.first, range);
+    return status;
+  }
+  const std::pair<Pending, Pending> ends = transaction.Commit();
+  NoteFills(claimed.plan);
+  block_ = {arena};
+  if (claimed.first != nullptr)
+    block_ = parts_.heap.MakeLive(arena, claimed.first, range, claimed.plan.block, ends);
+  churn_ += transaction.churn();
+  if (parts_.options.remap && chosen && request_.pool.lends() && !arena.kind.on_host()) {
+    parts_.heap.WithCache(arena, [&](PlacementCache& cache) {
+      cache.NoteMappings(transaction.achieved_growth(), transaction.churn());
+    });
+  }
+  return absl::OkStatus();
+}
+
+void Remapper::NoteFills(const Plan& plan) const {
+  if (request_.arena.kind.on_host()) return;
+  for (auto fill = plan.fills.begin(); fill != plan.fills.end();) {
+    const bool grown = fill->chunk == nullptr;
+    Range run = {fill->slot, fill->slot};
+    for (; fill != plan.fills.end() && fill->slot == run.end && (fill->chunk == nullptr) == grown;
+         ++fill) {
+      run.end += request_.arena.chunk_size();
+    }
+    if (!grown)
+      parts_.counters.Update([&](Stats& stats) { stats.remapped_bytes += run.size().count(); });
+    parts_.journal.Add(grown ? Event::Kind::kGrow : Event::Kind::kRemap, run, request_.stream,
+                       request_.pool.id);
+  }
+}
+
+absl::Status Remapper::AddRegion() {
+  const ArenaRef arena = request_.arena;
+  const Bytes least =
+      request_.size + (request_.alignment > kBlockStep ? request_.alignment : Bytes());
+  const Bytes preferred =
+      PreferredRegionSize({.kind = arena.kind,
+                           .default_pool = arena.pool == PoolId::kDefault,
+                           .pinned = request_.pool.pinned(),
+
+                           .block = request_.size,
+                           .reserved = parts_.heap.Measure(arena).reserved,
+                           .all_reserved = Bytes(parts_.counters.Read().address_bytes),
+                           .device = parts_.device_bytes});
+  absl::StatusOr<Range> range = chunks_.Reserve(least, preferred, arena.chunk_size());
+  if (!range.ok() && !progress_.capturing &&
+      Reclaimer(parts_, chunks_).ReclaimAddresses(progress_.done).ok()) {
+    range = chunks_.Reserve(least, preferred, arena.chunk_size());
+  }
+  if (range.ok()) parts_.heap.AddRegion(arena, *range);
+  return range.status();
+}
+
+// Unmaps the idle aliases, or else releases free chunks: twice as many each time.
+bool Remapper::MakeRoomForPageTables() {
+  if (progress_.capturing) return false;
+  Reclaimer reclaimer(parts_, chunks_);
+  const size_t aliases = chunks_.table().aliases().size();
+  if (!std::exchange(aliases_retired_, true)) {
+    reclaimer.RetireAliases(progress_.done, 0).IgnoreError();
+    if (chunks_.table().aliases().size() < aliases) return true;
+  }
+  const Bytes held = chunks_.physical();
+  reclaimer.ReleaseChunks(held.Beyond(freed_for_page_tables_ + Bytes(1))).IgnoreError();
+  if (chunks_.physical() == held) return false;
+  freed_for_page_tables_ += held - chunks_.physical();
+  // Or a new chunk would take the room again.
+  Bytes& ceiling = ceilings_[static_cast<size_t>(Location::kDevice)];
+  if (!request_.arena.kind.on_host()) ceiling = capacity();
+  ceiling = ceiling.Beyond(held - chunks_.physical());
+  return true;
+}
+
+// A graph replays on streams that the allocator never sees, so order on this one is not enough.
+StreamId Remapper::taker() const {
+  return request_.pool.pinned() ? StreamId::kNone : request_.stream;
+}
+
+}  // namespace unfrag::internal

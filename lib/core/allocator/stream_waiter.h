@@ -1,0 +1,49 @@
+#ifndef UNFRAG_LIB_CORE_ALLOCATOR_STREAM_WAITER_H_
+#define UNFRAG_LIB_CORE_ALLOCATOR_STREAM_WAITER_H_
+
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "lib/core/allocator/parts.h"
+#include "lib/core/compaction/backing_ranges.h"
+
+namespace unfrag::internal {
+
+// Makes freed memory usable by a request's stream before its work has ended, by making that stream
+// wait on the GPU. The oldest frees come first, as they hold it up least. Lives for one miss.
+class StreamWaiter {
+ public:
+  StreamWaiter(const Parts& parts, const ChunkTable& table, const Request& request,
+               StreamProgress& progress)
+      : parts_(parts), table_(table), request_(request), progress_(progress) {}
+
+  // One free span that can hold the request. False if there is none.
+  absl::StatusOr<bool> WaitForRange();
+  // All that was freed up to the next fence, wherever it could help. False if nothing is left.
+  absl::StatusOr<bool> WaitForOldest();
+  // Just that memory, as far as it can be waited for.
+  absl::Status WaitFor(const BackingRanges& memory);
+
+  bool waited() const { return waited_; }
+  // The request's arena, and those that it may take chunks from.
+  std::vector<ArenaRef> Sources() const;
+
+ private:
+  bool CanAwait(const Pending& work) const;
+  absl::Status OrderAfter(std::vector<Pending> work);
+  Pending Adopted(const Pending& work) const;
+  void Adopt(ArenaRef arena, absl::FunctionRef<bool(Range, const Pending&)> wanted) const;
+  bool takes_chunks() const { return parts_.options.remap && !request_.pool.pinned(); }
+
+  const Parts& parts_;
+  const ChunkTable& table_;
+  const Request& request_;
+  StreamProgress& progress_;
+  Tick waited_through_ = 0;
+  bool waited_ = false;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_CORE_ALLOCATOR_STREAM_WAITER_H_

@@ -1,0 +1,175 @@
+#include "lib/core/chunks/chunk_store.h"
+
+#include <algorithm>
+
+#include "lib/core/base/status.h"
+#include "unfrag/options.h"
+
+namespace unfrag::internal {
+
+absl::Status ChunkStore::Probe() {
+  if (sharing_) return absl::OkStatus();
+  const Sharing advertised = driver_.AdvertisedSharing();
+  // Fabric handles are scarce, and only NCCL asks for them.
+  UNFRAG_ASSIGN(const Sharing ordinary,
+                TrySharing(driver_, {.processes = advertised.processes, .rdma = advertised.rdma},
+                           {granularity_.minimum}));
+  Sharing dedicated = ordinary;
+  if (advertised.fabric && ordinary.processes) {
+    dedicated.fabric = true;
+    UNFRAG_ASSIGN(dedicated, TrySharing(driver_, dedicated, {granularity_.minimum}));
+  }
+  sharing_ = {ordinary, dedicated};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Range> ChunkStore::Reserve(Bytes least, Bytes preferred, Bytes chunk_size) {
+  // The driver aligns to powers of two only (rule 2). Other slot sizes need room to line up.
+  const Bytes alignment = chunk_size.LargestPowerOfTwoFactor();
+  // Some platforms refuse large reservations (rule 59), and some have few addresses in all. Since a
+  // reservation cannot shrink, one that is larger than needed must leave as much again for others.
+  for (Bytes size = preferred;; size = size / 2) {
+    const Bytes slots = std::max(size, least).RoundUp(chunk_size);
+    const Bytes padded = slots + chunk_size - alignment;
+    absl::StatusOr<Range> range = ReserveExactly(padded, alignment);
+    if (slots > least.RoundUp(chunk_size)) {
+      if (!range.ok()) continue;
+      if (const absl::StatusOr<Range> rest = ReserveExactly(padded, alignment); rest.ok()) {
+        FreeUnused(*rest);
+        return range;
+      }
+      FreeUnused(*range);
+      continue;
+    }
+    if (!absl::IsResourceExhausted(range.status())) return range;
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "out of address space, not of memory: cannot reserve ", FormatSize(slots.count()),
+        " beside the ", FormatSize(counters_.Read().address_bytes), " reserved already (",
+        range.status().message(), ")"));
+  }
+}
+
+absl::Status ChunkStore::FreeAbandoned() {
+  for (; !abandoned_.empty(); abandoned_.pop_back()) {
+    const Range range = abandoned_.back();
+    const auto& aliases = table_.aliases();
+    for (auto alias = aliases.lower_bound(range.begin);
+         alias != aliases.end() && alias->first < range.end;
+         alias = aliases.lower_bound(range.begin)) {
+      UNFRAG_TRY(Unmap(alias->first));
+    }
+    UNFRAG_TRY(Unreserve(range));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Range> ChunkStore::ReserveExactly(Bytes size, Bytes alignment) {
+  UNFRAG_ASSIGN(const Range range, driver_.Reserve(size, alignment));
+  reservations_[range.begin] = range;
+  counters_.Update([&](Stats& stats) { stats.address_bytes += size.count(); });
+  return range;
+}
+
+absl::Status ChunkStore::Unreserve(Range reservation) {
+  UNFRAG_TRY(driver_.Unreserve(reservation));
+  reservations_.erase(reservation.begin);
+  counters_.Update([&](Stats& stats) { stats.address_bytes -= reservation.size().count(); });
+  return absl::OkStatus();
+}
+
+void ChunkStore::FreeUnused(Range reservation) {
+  if (!Unreserve(reservation).ok()) Abandon(reservation);
+}
+
+absl::StatusOr<Chunk*> ChunkStore::Create(ChunkKind kind) {
+  UNFRAG_TRY(Probe());
+  UNFRAG_ASSIGN(const Handle handle,
+                driver_.Create(kind, kind.dedicated ? sharing_->dedicated : sharing_->ordinary));
+  Count(kind, +1);
+  return table_.Add(handle, kind);
+}
+
+absl::Status ChunkStore::Release(Chunk* chunk) {
+  // Whoever used the chunk last was ordered after the users of its aliases.
+  while (!chunk->aliases.empty()) UNFRAG_TRY(Unmap(chunk->aliases.back()));
+  UNFRAG_TRY(driver_.Release(chunk->handle));
+  Count(chunk->kind, -1);
+  table_.Remove(chunk);
+  return absl::OkStatus();
+}
+
+absl::Status ChunkStore::Map(Address address, Chunk* chunk) {
+  UNFRAG_TRY(driver_.Map(Range::At(address, chunk->kind.size), chunk->handle));
+  table_.AddAlias(address, chunk);
+  counters_.Update([](Stats& stats) { ++stats.driver.map; });
+  return absl::OkStatus();
+}
+
+absl::Status ChunkStore::Grant(Range range, Bytes chunk_size) {
+  UNFRAG_TRY(driver_.GrantAccess(range, readers_));
+  for (Address slot = range.begin; slot < range.end; slot += chunk_size)
+    table_.MarkAccessible(slot);
+  counters_.Update([&](Stats& stats) { stats.driver.access += range.size() / chunk_size; });
+  return absl::OkStatus();
+}
+
+// One mapping at a time: the cost is per handle anyway (rule 30), and a failure is never partial.
+absl::Status ChunkStore::Unmap(Address alias) {
+  UNFRAG_TRY(driver_.Unmap(Range::At(alias, table_.aliases().at(alias).chunk->kind.size)));
+  table_.RemoveAlias(alias);
+  counters_.Update([](Stats& stats) { ++stats.driver.unmap; });
+  return absl::OkStatus();
+}
+
+absl::Status ChunkStore::AddPeer(int ordinal) {
+  if (std::find(readers_.begin(), readers_.end(), ordinal) != readers_.end()) {
+    return absl::OkStatus();
+  }
+  UNFRAG_TRY(driver_.CheckPeer(ordinal));
+  UNFRAG_ASSIGN(const Bytes theirs,
+                driver_.Granularity(ordinal, {}, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  if (granularity_.minimum.RoundUp(theirs) != granularity_.minimum) {
+    return absl::UnimplementedError(
+        absl::StrCat("device ", ordinal, " maps memory in larger steps than this one"));
+  }
+  const auto grant = [&](Address address, const Chunk& chunk) {
+    UNFRAG_TRY(driver_.GrantAccess(Range::At(address, chunk.kind.size), {ordinal}));
+    counters_.Update([](Stats& stats) { ++stats.driver.access; });
+    return absl::OkStatus();
+  };
+  for (const auto& [address, chunk] : table_.homes()) UNFRAG_TRY(grant(address, *chunk));
+  for (const auto& [address, alias] : table_.aliases()) UNFRAG_TRY(grant(address, *alias.chunk));
+  readers_.push_back(ordinal);
+  return absl::OkStatus();
+}
+
+void ChunkStore::Clear() {
+  abandoned_.clear();
+  for (const auto& [begin, range] : reservations_) {
+    table_.MoveOut(range, {});
+    Abandon(range);
+  }
+  std::vector<Chunk*> chunks;
+  for (const auto& [serial, chunk] : table_.spares()) chunks.push_back(chunk);
+  for (Chunk* chunk : chunks) Retry([&] { return Release(chunk); }).IgnoreError();
+  Retry([&] { return FreeAbandoned(); }).IgnoreError();
+}
+
+void ChunkStore::Count(ChunkKind kind, int change) {
+  const uint64_t size = kind.size.count();
+
+  counters_.Update([&](Stats& stats) {
+    ++(change > 0 ? stats.driver.create : stats.driver.release);
+    if (kind.on_host()) {
+      stats.overflow_bytes += change * size;
+      stats.peak_overflow_bytes = std::max(stats.peak_overflow_bytes, stats.overflow_bytes);
+      return;
+    }
+    stats.physical_bytes += change * size;
+    if (kind.small_blocks) stats.small_chunk_bytes += change * size;
+    stats.peak_physical_bytes = std::max(stats.peak_physical_bytes, stats.physical_bytes);
+    (change > 0 ? stats.grown_bytes : stats.released_bytes) += size;
+  });
+}
+
+}  // namespace unfrag::internal

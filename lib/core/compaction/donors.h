@@ -1,0 +1,46 @@
+#ifndef UNFRAG_LIB_CORE_COMPACTION_DONORS_H_
+#define UNFRAG_LIB_CORE_COMPACTION_DONORS_H_
+
+#include <optional>
+#include <vector>
+
+#include "lib/core/chunks/chunk_table.h"
+#include "lib/core/space/vacancy.h"
+
+namespace unfrag::internal {
+
+// The free chunks of one kind that a stream could take without waiting.
+class Donors {
+ public:
+  // `free` may be lent. With StreamId::kNone, only chunks whose work has ended count. With no taker
+  // at all, any do.
+  Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind,
+         std::optional<StreamId> taker);
+
+  const std::vector<Chunk*>& spares() const { return spares_; }
+  const std::vector<Vacancy>& spans() const { return spans_; }  // By address.
+
+  Bytes total() const { return total_; }
+  Bytes TotalWithin(Range block) const;  // Counting those that it only touches.
+  bool Offers(const Chunk& chunk) const;
+  // The span that holds the whole chunk at `address`, or null.
+  const Vacancy* SpanAt(Address address) const;
+
+ private:
+  bool MayTake(const Pending& pending) const { return !taker_ || pending.UsableBy(*taker_); }
+  size_t FirstEndingAfter(Address address) const;
+
+  ChunkKind kind_;
+  std::optional<StreamId> taker_;
+  std::vector<Chunk*> spares_;
+  std::vector<Vacancy> spans_;
+  std::vector<Range> chunks_;  // The whole ones of each span.
+  Bytes total_;
+};
+
+// The whole chunks of each span that has any.
+std::vector<Extent> ExtentsOf(const std::vector<Vacancy>& free);
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_CORE_COMPACTION_DONORS_H_

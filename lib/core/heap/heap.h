@@ -1,0 +1,378 @@
+#ifndef UNFRAG_LIB_CORE_HEAP_HEAP_H_
+#define UNFRAG_LIB_CORE_HEAP_HEAP_H_
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "lib/core/base/locks.h"
+#include "lib/core/heap/block_table.h"
+#include "lib/core/heap/pool.h"
+#include "lib/core/heap/records.h"
+#include "lib/core/policy/miss_policy.h"
+#include "lib/core/streams/stream_hold.h"
+#include "lib/core/telemetry/journal.h"
+#include "unfrag/telemetry.h"
+
+namespace unfrag::internal {
+
+// All that a hit touches: the pools, their spans, the live blocks and their counters, under one
+// spin lock. It never calls the driver, and no method holds the lock for long: what takes longer
+// works on copies, which are made a batch at a time and checked again when they come back.
+//
+// Thread-safe, but for one rule: holes, regions and pools change on one thread at a time, and an
+// ArenaRef lasts only until that thread removes its pool.
+class Heap {
+ public:
+  Heap(ChunkKind small_kind, ChunkKind large_kind, bool cache_placements,
+       const StreamTracker& streams, Journal& journal);
+
+  // --- Hits ---
+
+  // A plain block from the default pool, for an attached stream. Null if that takes any more.
+  void* TryAllocate(uint64_t bytes, Stream stream) {
+    const Bytes size = Bytes(bytes).RoundUp(kBlockStep);
+    const Section section(*this, Section::kHit);
+    const StreamId id = LookUp(stream);
+    if (id == StreamId::kNone || diversions_ != 0) [[unlikely]]
+      return nullptr;
+    PoolArena& arena = default_pool_->ArenaFor(size);
+    Span* span = newest_;
+    if (newest_freed_ && span->size == size && span->pending.owner == id) {
+      newest_freed_ = false;
+      span->pending.tick = 0;
+      CountAllocation(span, arena, bytes);
+    } else {
+      ForgetNewest();
+      span = Hit(arena, {size, kBlockStep, id});
+      if (span == nullptr) [[unlikely]]
+        return nullptr;
+      Enter(span, arena, {bytes, id});
+    }
+    newest_ = arena.cache.active() ? nullptr : span;
+    return span->address.pointer();
+  }
+  // Any block. Null if it takes a miss.
+  absl::StatusOr<void*> TryAllocate(PoolId id, Shape shape, const NewBlock& block);
+
+  // Frees a block that needs nothing but a stamp, provided that it belongs to `stream` if one is
+  // named. Otherwise does nothing and returns false.
+  bool TryFree(Address address, std::optional<Stream> stream, MaintenanceDue& due) {
+    const Section section(*this, Section::kHit);
+    const bool is_newest = newest_ != nullptr && newest_->address == address && !newest_freed_;
+    if (!is_newest) ForgetNewest();
+    Span** link = is_newest ? &newest_ : blocks_.Find(address);
+    Span* block = *link;
+    if (block == nullptr || block->flags != 0 ||
+        (stream && LookUp(*stream) != block->pending.owner)) [[unlikely]]
+      return false;
+    counters_.live_bytes -= block->live.requested;
+    block->pending.tick = streams_.now();
+    Note(Event::Kind::kFree, *block, block->pending.owner);
+    timer_.CountFree(block->size, block->pending);
+    due = timer_.TakeDue();
+    newest_freed_ = is_newest;
+    if (!is_newest) Recycle(link);
+    return true;
+  }
+
+  // While any diversion lasts, allocations take the path of a miss.
+  void Divert(int change);
+  StreamId AttachedId(Stream stream);
+  void SetAttachedId(Stream stream, StreamId id);
+
+  // --- Blocks (heap.cc) ---
+
+  // The first is as quick as a hit, and the second looks further.
+  Taken TakeQuickly(ArenaRef ref, Shape shape);
+  Taken TakeBestFit(ArenaRef arena, Shape shape);
+  void* Admit(Taken taken, NewBlock block);
+  // Frees what was taken and never used.
+  void Return(Taken taken);
+
+  // A live block that the host has not freed, or an error that says what the address is instead.
+  absl::StatusOr<BlockState> FindBlock(Address address) const;
+  absl::StatusOr<Block> Describe(Address address) const;
+  absl::Status RecordUse(Address address, StreamHold& user);
+  // Marks the block, so that a second free is refused while this one is at the driver.
+  absl::StatusOr<BlockState> BeginFree(Address address);
+  void CancelFree(Address address);
+  // Ends the block's life, or leaves that to its last export.
+  Freed EndFree(Address address, const Pending& pending);
+  absl::StatusOr<BlockState> BeginExport(Address address);
+  void EndExport(Address address);
+
+  // The span just after a block, if it is free for `shape`.
+  Taken TakeAfter(Address address, Shape shape);
+  // Gives a block the span just after it, if any was taken, and a new size.
+  void Lengthen(Address address, Taken more, uint64_t requested);
+  void Shorten(Address address, const Pending& pending, uint64_t requested);
+  // Does nothing if the block has been freed. It keeps `saved` while it sleeps.
+  void SetAsleep(Address address, bool asleep, std::shared_ptr<void> saved);
+
+  // Fills in the fields about blocks.
+  void ReadCounters(Stats& stats) const;
+  void ResetPeak();
+  // The live bytes, and their peak since the last trim.
+  std::pair<Bytes, Bytes> LiveAndPeak() const;
+  void MaintainEagerly(bool eagerly);
+  // Makes maintenance due after that much is freed, however few the frees. Returns all freed so
+  // far.
+  Bytes MaintainAtLeastEvery(Bytes bytes);
+  void NoteTrim();
+
+  // --- Pools and their placement caches (pools.cc) ---
+
+  PoolId AddPool(std::string name, PoolRules::Purpose purpose, ChunkKind large_kind);
+  std::optional<PoolRules> FindPool(PoolId id) const;
+  // A pool that the host made and has not released, or the default pool.
+  absl::StatusOr<PoolRules> FindGeneralPool(PoolId id) const;
+  std::optional<PoolRules> NextPool(PoolId after) const;
+  std::string NameOf(PoolId id) const;
+  void ChangePool(PoolId id, absl::FunctionRef<void(PoolRules&)> change);
+  // Pins the pool for as long as any copy lives.
+  std::shared_ptr<void> GraphToken(PoolId id);
+  // Does nothing unless the pool is dead and has no region left.
+  void RemovePool(PoolId id);
+
+  std::vector<ArenaRef> ArenasOf(PoolId id) const;
+  ArenaRef ArenaFor(PoolId id, Bytes size) const;
+  // For large blocks. Adds it if need be.
+  ArenaRef ArenaOfKind(PoolId id, ChunkKind kind);
+  // Sends its pool's large blocks there from now on.
+  void MakeCurrent(ArenaRef arena);
+  // So that a miss need not look at every pool.
+  std::vector<ListedArena> ListedArenas();
+
+  bool AnyPoolIsDead();
+  ArenaFigures Measure(ArenaRef ref, StreamId stream = StreamId::kNone) const;
+  Bytes AboutLongestSettled(ArenaRef arena) const;
+  // With a figure, streams compete in the arena: once that much has been freed since the last poll,
+  // a request that the stream's own frees cannot serve is a miss.
+  void SetContended(ArenaRef arena, std::optional<Bytes> bytes_per_poll);
+  void NotePoll();
+
+  CachedPlaces PlacesFor(ArenaRef ref, Bytes size) const;
+  // Runs `use`, which must be quick, on an arena's cache.
+  template <typename Use>
+  auto WithCache(ArenaRef arena, Use use) {
+    const Section section(*this);
+    return use(Of(arena).cache);
+  }
+
+  // --- Free spans and holes (vacancies.cc) ---
+
+  // Pending spans come before settled ones, and each lane's shortest first.
+  std::vector<Vacancy> Copy(ArenaRef ref, const Survey& survey, bool* cut_short = nullptr) const;
+  // Lets `revise` change the work of each pending span, and merges what it can.
+  void RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
+                     bool blocked_only = false);
+  void MergeSettled(ArenaRef arena);
+  void MergeSettledInto(ArenaRef arena, absl::FunctionRef<bool(Range)> wanted);
+
+  // Sets `range` aside for `user`, if it is not empty, and evicts the extents for `taker`. Returns
+  // the first claimed span, or changes nothing and returns nothing if a hit has got in between.
+  std::optional<Span*> Claim(ArenaRef arena, Span* hint, Range range, StreamId user,
+                             std::vector<Extent>& extents, StreamId taker);
+  void Unclaim(ArenaRef arena, Span* first, Range range);
+  // The free bytes at either side of `block` get the work of the chunks that they lie in.
+  Taken MakeLive(ArenaRef arena, Span* first, Range range, Range block,
+                 const std::pair<Pending, Pending>& ends);
+  // Turns into holes those of the extents that are still free and settled, and keeps only those.
+  void Evict(std::vector<Extent>& extents);
+  // The same for moves within one arena, whatever their work.
+  void Relocate(std::vector<Relocation>& moves);
+
+  // Returns its slots.
+  Range AddRegion(ArenaRef arena, Range reservation);
+  std::vector<Range> EmptyRegions(ArenaRef arena) const;
+  void DropRegion(ArenaRef arena, Range reservation);
+
+  // --- Reports (reports.cc) ---
+
+  std::vector<RegionRecord> Regions(PoolId id) const;
+  std::vector<Block> LargestBlocks(size_t count) const;
+  // The arena with a region that holds the address.
+  std::optional<ArenaRef> ArenaAt(PoolId id, Address address) const;
+  // The one method that holds the lock throughout.
+  absl::Status Audit() const;
+
+ private:
+  // Holds the lock. Events that were noted meanwhile are written once it is let go.
+  class ABSL_SCOPED_LOCKABLE Section {
+   public:
+    enum Purpose { kHit, kOther };
+
+    explicit Section(const Heap& heap, Purpose purpose = kOther)
+        ABSL_EXCLUSIVE_LOCK_FUNCTION(heap.lock_) ABSL_NO_THREAD_SAFETY_ANALYSIS : heap_(heap) {
+      heap.lock_.Lock();
+      // It only completes a free that has been counted already.
+      if (purpose != kHit && heap.newest_ != nullptr) const_cast<Heap&>(heap).ForgetNewestSlowly();
+    }
+    ~Section() ABSL_UNLOCK_FUNCTION() {
+      const bool noted = heap_.noted_;
+      if (noted) [[unlikely]]
+        heap_.noted_ = false;
+      heap_.lock_.Unlock();
+      if (noted) [[unlikely]]
+        heap_.journal_.Flush();
+    }
+    Section(const Section&) = delete;
+    Section& operator=(const Section&) = delete;
+
+   private:
+    const Heap& heap_;
+  };
+
+  // What few blocks have, and so no span has room for.
+  struct Extras {
+    std::string tag;
+    StreamList raw_users;  // Each is held in the StreamTracker.
+    int exports = 0;
+    bool awaits_exports = false;  // Freed, and kept only for its importers.
+    std::shared_ptr<void> saved;
+  };
+
+#define UNFRAG_LOCKED ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_)
+  PoolArena& Of(ArenaRef arena) const UNFRAG_LOCKED {
+    return static_cast<PoolArena&>(*arena.arena);
+  }
+
+  StreamId LookUp(Stream stream) UNFRAG_LOCKED {
+    if (stream != last_stream_ || last_id_ == StreamId::kNone) [[unlikely]]
+      LookUpAgain(stream);
+    return last_id_;
+  }
+
+  Span* Hit(PoolArena& arena, Shape shape) UNFRAG_LOCKED {
+    if (arena.cache.active()) [[unlikely]]
+      return HitCachedPlace(arena, shape);
+    if (arena.contended() && ShouldPollFirst(arena, shape)) [[unlikely]]
+      return nullptr;
+    return arena.TakeBestFit(shape.size, shape.alignment, shape.stream, kQuickSearch);
+  }
+
+  // Last step's frees settle only if they are fenced before this step's work is queued.
+  bool ShouldPollFirst(PoolArena& arena, Shape shape) const UNFRAG_LOCKED {
+    return timer_.all_freed() - freed_at_poll_ >= arena.bytes_per_poll &&
+           arena.lanes().OfStream(shape.stream).Find(shape.size, kQuickSearch) == nullptr;
+  }
+
+  void Enter(Span* span, PoolArena& arena, const NewBlock& block) UNFRAG_LOCKED {
+    span->live.arena = &arena;
+    span->pending = {.streams = StreamSet(block.owner), .owner = block.owner, .owner_ready = true};
+    span->flags = block.flags;
+    blocks_.Insert(span);
+    CountAllocation(span, arena, block.bytes);
+    if (block.flags != 0) CountKinds(*span, +1);
+    if (block.tag != nullptr && *block.tag != '\0') ExtrasOf(span).tag = block.tag;
+  }
+
+  void CountAllocation(Span* span, PoolArena& arena, uint64_t requested) UNFRAG_LOCKED {
+    span->live.requested = requested;
+    if (cache_placements_ && arena.cache.Observe(arena.live_bytes() - span->size, span->range()))
+      ++counters_.cached_placements;
+    ++counters_.allocations;
+    AddLive(requested);
+    Note(Event::Kind::kAllocate, *span, span->pending.owner);
+  }
+
+  void AddLive(uint64_t requested) UNFRAG_LOCKED {
+    counters_.live_bytes += requested;
+    counters_.peak_live_bytes = std::max(counters_.peak_live_bytes, counters_.live_bytes);
+    peak_since_trim_ = std::max(peak_since_trim_, counters_.live_bytes);
+  }
+
+  // Takes a link of the block table.
+  void Recycle(Span** link) UNFRAG_LOCKED {
+    Span* block = *link;
+    auto& arena = static_cast<PoolArena&>(*block->live.arena);
+    blocks_.Erase(link);
+    arena.Free(block);
+    List(arena);
+  }
+
+  void ForgetNewest() UNFRAG_LOCKED {
+    if (newest_freed_) ForgetNewestSlowly();
+    newest_ = nullptr;
+  }
+
+  void List(PoolArena& arena) UNFRAG_LOCKED {
+    if (!arena.listed) [[unlikely]]
+      AddToList(arena);
+  }
+
+  void Note(Event::Kind kind, const Span& block, StreamId stream) UNFRAG_LOCKED {
+    if (journal_.active()) [[unlikely]]
+      Queue(kind, block, stream);
+  }
+
+  [[gnu::noinline]] void ForgetNewestSlowly() UNFRAG_LOCKED;
+  [[gnu::noinline]] void LookUpAgain(Stream stream) UNFRAG_LOCKED;
+  [[gnu::noinline]] Span* HitCachedPlace(PoolArena& arena, Shape shape) UNFRAG_LOCKED;
+  [[gnu::noinline]] void AddToList(PoolArena& arena) UNFRAG_LOCKED;
+  [[gnu::noinline]] void Queue(Event::Kind kind, const Span& block, StreamId stream) UNFRAG_LOCKED;
+  [[gnu::noinline]] void CountKinds(const Span& block, int sign) UNFRAG_LOCKED;
+  void Resize(Span* block, uint64_t requested) UNFRAG_LOCKED;
+  void Discharge(Span* block) UNFRAG_LOCKED;
+  Extras& ExtrasOf(Span* block) UNFRAG_LOCKED;
+  const Extras* FindExtras(const Span* block) const UNFRAG_LOCKED;
+  BlockState StateOf(const Span* block) const UNFRAG_LOCKED;
+  SpanRecord RecordOf(const Span* span) const UNFRAG_LOCKED;
+  absl::StatusOr<const Pool*> GeneralPool(PoolId id) const UNFRAG_LOCKED;
+  void EvictChecked(std::vector<Extent>& extents) UNFRAG_LOCKED;
+  void Refile(ArenaRef arena, bool blocked_only, bool merge_settled,
+              absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise)
+      ABSL_LOCKS_EXCLUDED(lock_);
+  // Says whether it got to the end.
+  bool CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
+                std::vector<Vacancy>& copies) const UNFRAG_LOCKED;
+  void CopySpans(RegionRecord& record) const UNFRAG_LOCKED;
+  // Lets go of the lock for `meanwhile`, and for whoever waits for it.
+  void Pause(absl::FunctionRef<void()> meanwhile = [] {}) const UNFRAG_LOCKED;
+#undef UNFRAG_LOCKED
+
+  // Runs `use` on a live block that the host has not freed.
+  template <typename Result, typename Use>
+  Result WithBlock(Address address, Use use) const;
+  absl::Status NoSuchBlock(Address address) const ABSL_LOCKS_EXCLUDED(lock_);
+
+  const StreamTracker& streams_;
+  Journal& journal_;
+  const ChunkKind small_kind_;
+  const bool cache_placements_;
+  // Filled by the driver's thread, which may outlive the heap.
+  const std::shared_ptr<Synchronized<std::vector<PoolId>>> unpinned_by_graphs_;
+
+  mutable SpinLock lock_;
+  mutable bool noted_ ABSL_GUARDED_BY(lock_) = false;
+  int diversions_ ABSL_GUARDED_BY(lock_) = 0;
+  Stream last_stream_ ABSL_GUARDED_BY(lock_) = nullptr;
+  StreamId last_id_ ABSL_GUARDED_BY(lock_) = StreamId::kNone;
+  Pool* default_pool_ ABSL_GUARDED_BY(lock_) = nullptr;
+  // The block of the last hit, if nothing else has happened since. Once freed it is not merged at
+  // once, as the next request is often the same again, and would only cut it out anew.
+  Span* newest_ ABSL_GUARDED_BY(lock_) = nullptr;
+  bool newest_freed_ ABSL_GUARDED_BY(lock_) = false;
+  BlockTable blocks_ ABSL_GUARDED_BY(lock_);
+  MaintenanceTimer timer_ ABSL_GUARDED_BY(lock_);
+  Bytes freed_at_poll_ ABSL_GUARDED_BY(lock_);
+  uint64_t peak_since_trim_ ABSL_GUARDED_BY(lock_) = 0;
+  Stats counters_ ABSL_GUARDED_BY(lock_);
+  absl::flat_hash_map<Stream, StreamId> attached_ ABSL_GUARDED_BY(lock_);
+  absl::btree_map<Address, Extras> extras_ ABSL_GUARDED_BY(lock_);
+  uint64_t next_pool_ ABSL_GUARDED_BY(lock_) = 0;
+  std::map<PoolId, Pool> pools_ ABSL_GUARDED_BY(lock_);
+  absl::btree_map<std::pair<PoolId, size_t>, PoolArena*> listed_ ABSL_GUARDED_BY(lock_);
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_CORE_HEAP_HEAP_H_

@@ -1,0 +1,78 @@
+#ifndef UNFRAG_LIB_CORE_HEAP_POOL_H_
+#define UNFRAG_LIB_CORE_HEAP_POOL_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "lib/core/policy/placement_cache.h"
+#include "lib/core/policy/tuning.h"
+#include "lib/core/space/arena.h"
+#include "unfrag/types.h"
+
+namespace unfrag::internal {
+
+// What may be done with a pool's memory.
+struct PoolRules {
+  enum class Purpose {
+    kGeneral,
+    kGrowableBuffer,  // One block at the start of one region.
+    kDedicatedBlock,  // One block in one chunk.
+  };
+
+  bool pinned() const { return address_pins + registrations + captures > 0 || !graphs.expired(); }
+  // Whether its free chunks may be moved or released.
+  bool lends() const { return !pinned() && !asleep; }
+  absl::Status CheckAwake() const {
+    if (!asleep) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("pool ", static_cast<uint64_t>(id), " is asleep: wake it first"));
+  }
+
+  PoolId id = PoolId::kDefault;
+  Purpose purpose = Purpose::kGeneral;
+  bool released = false;
+  bool asleep = false;
+  int address_pins = 0;
+  int registrations = 0;
+  int captures = 0;
+  int overflowed_blocks = 0;
+  std::weak_ptr<void> graphs;  // Each graph with memory from this pool holds the token.
+};
+
+// An arena, with what the heap keeps about it.
+struct PoolArena : Arena {
+  PoolArena(PoolId pool, ChunkKind kind, size_t index, uint64_t& cache_drops)
+      : Arena(pool, kind), cache(kind, cache_drops), index(index) {}
+
+  PlacementCache cache;
+  Bytes bytes_per_poll;  // While contended.
+  const size_t index;    // In its pool.
+  bool listed = false;   // Among the arenas that a miss looks at.
+};
+
+// A set of blocks with its own addresses and rules.
+struct Pool : PoolRules {
+  PoolArena& AddArena(ChunkKind kind, uint64_t& cache_drops) {
+    return *arenas.emplace_back(std::make_unique<PoolArena>(id, kind, arenas.size(), cache_drops));
+  }
+  PoolArena& ArenaFor(Bytes size) const { return *(size <= kLargestSmallBlock ? small : large); }
+  bool dead() const {
+    return released && !pinned() && std::all_of(arenas.begin(), arenas.end(), [](const auto& a) {
+             return a->live_bytes().empty();
+           });
+  }
+
+  PoolArena* small = nullptr;  // Where new blocks go.
+  PoolArena* large = nullptr;
+  std::vector<std::unique_ptr<PoolArena>> arenas;
+  std::string name;
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_CORE_HEAP_POOL_H_

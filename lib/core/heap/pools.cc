@@ -1,0 +1,190 @@
+// The heap: pools.
+
+#include <algorithm>
+#include <functional>
+
+#include "absl/strings/str_format.h"
+#include "lib/core/base/status.h"
+#include "lib/core/heap/heap.h"
+
+namespace unfrag::internal {
+
+PoolId Heap::AddPool(std::string name, PoolRules::Purpose purpose, ChunkKind large_kind) {
+  const Section section(*this);
+  const PoolId id{next_pool_++};
+  Pool& pool = pools_[id];
+  pool.id = id;
+  pool.purpose = purpose;
+  pool.name = std::move(name);
+  pool.large = &pool.AddArena(large_kind, counters_.placement_cache_drops);
+  pool.small = &pool.AddArena(small_kind_, counters_.placement_cache_drops);
+  return id;
+}
+
+std::optional<PoolRules> Heap::FindPool(PoolId id) const {
+  const Section section(*this);
+  const auto found = pools_.find(id);
+  return found == pools_.end() ? std::nullopt : std::optional<PoolRules>(found->second);
+}
+
+absl::StatusOr<PoolRules> Heap::FindGeneralPool(PoolId id) const {
+  const Section section(*this);
+  UNFRAG_ASSIGN(const PoolRules* pool, GeneralPool(id));
+  return *pool;
+}
+
+std::optional<PoolRules> Heap::NextPool(PoolId after) const {
+  const Section section(*this);
+  const auto next = pools_.upper_bound(after);
+  return next == pools_.end() ? std::nullopt : std::optional<PoolRules>(next->second);
+}
+
+std::string Heap::NameOf(PoolId id) const {
+  const Section section(*this);
+  return pools_.at(id).name;
+}
+
+void Heap::ChangePool(PoolId id, absl::FunctionRef<void(PoolRules&)> change) {
+  const Section section(*this);
+  const auto pool = pools_.find(id);
+  if (pool == pools_.end()) return;
+  change(pool->second);
+  for (const auto& arena : pool->second.arenas) List(*arena);
+}
+
+std::shared_ptr<void> Heap::GraphToken(PoolId id) {
+  const Section section(*this);
+  Pool& pool = pools_.at(id);
+  std::shared_ptr<void> token = pool.graphs.lock();
+  if (token == nullptr) {
+    token.reset(&pool,
+                [unpinned = unpinned_by_graphs_, id](void*) { unpinned->Lock()->push_back(id); });
+    pool.graphs = token;
+  }
+  return token;
+}
+
+void Heap::RemovePool(PoolId id) {
+  decltype(pools_)::node_type removed;  // Destroyed without the lock.
+  const Section section(*this);
+  const Pool& pool = pools_.at(id);
+  const auto has_regions = [](const auto& arena) { return !arena->regions().empty(); };
+  if (!pool.dead() || std::any_of(pool.arenas.begin(), pool.arenas.end(), has_regions)) return;
+  for (const auto& arena : pool.arenas) listed_.erase({id, arena->index});
+  removed = pools_.extract(id);
+}
+
+std::vector<ArenaRef> Heap::ArenasOf(PoolId id) const {
+  std::vector<ArenaRef> arenas;
+  const Section section(*this);
+  for (const auto& arena : pools_.at(id).arenas) arenas.push_back(arena->ref());
+  return arenas;
+}
+
+ArenaRef Heap::ArenaFor(PoolId id, Bytes size) const {
+  const Section section(*this);
+  return pools_.at(id).ArenaFor(size).ref();
+}
+
+ArenaRef Heap::ArenaOfKind(PoolId id, ChunkKind kind) {
+  const Section section(*this);
+  Pool& pool = pools_.at(id);
+  for (const auto& arena : pool.arenas) {
+    if (arena->ref().kind == kind) return arena->ref();
+  }
+  return pool.AddArena(kind, counters_.placement_cache_drops).ref();
+}
+
+std::vector<ListedArena> Heap::ListedArenas() {
+  const std::vector<PoolId> unpinned = std::exchange(*unpinned_by_graphs_->Lock(), {});
+  for (const PoolId id : unpinned) ChangePool(id, [](PoolRules&) {});
+
+  std::vector<ListedArena> arenas;
+  const Section section(*this);
+  size_t visited = 0;
+  for (auto entry = listed_.begin(); entry != listed_.end();) {
+    const auto [key, arena] = *entry;
+    const Pool& pool = pools_.at(key.first);
+    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead()};
+    // The default pool always stays, so that its frees never add to the list.
+    arena->listed = pool.id == PoolId::kDefault || listed.dead || arena->lanes().any_pending() ||
+                    (listed.lends &&
+                     arena->lanes().settled().Find(arena->chunk_size(), kFullSearch) != nullptr);
+    if (arena->listed) arenas.push_back(listed);
+    entry = arena->listed ? std::next(entry) : listed_.erase(entry);
+    if (++visited % kArenasPerSection != 0) continue;
+    Pause();
+    entry = listed_.upper_bound(key);
+  }
+  return arenas;
+}
+
+bool Heap::AnyPoolIsDead() {
+  if (unpinned_by_graphs_->Lock()->empty()) {
+    const Section section(*this);
+    if (listed_.empty() || listed_.rbegin()->first.first == PoolId::kDefault) return false;
+  }
+  const std::vector<ListedArena> arenas = ListedArenas();
+  return std::any_of(arenas.begin(), arenas.end(), std::mem_fn(&ListedArena::dead));
+}
+
+ArenaFigures Heap::Measure(ArenaRef ref, StreamId stream) const {
+  const Section section(*this);
+  const Arena& arena = Of(ref);
+  const Lanes& lanes = arena.lanes();
+  return {.live = arena.live_bytes(),
+          .backed = arena.backed_bytes(),
+          .reserved = arena.reserved_bytes(),
+          .settled = lanes.settled().bytes(),
+          .blocked = lanes.BytesOf(Lanes::kNobody),
+          .own = lanes.BytesOf(stream),
+          .oldest_tick = arena.oldest_tick(),
+          .contended = arena.contended(),
+          .all_freed = timer_.all_freed()};
+}
+
+Bytes Heap::AboutLongestSettled(ArenaRef arena) const {
+  const Section section(*this);
+  return Of(arena).lanes().settled().AboutLongest();
+}
+
+void Heap::SetContended(ArenaRef arena, std::optional<Bytes> bytes_per_poll) {
+  const Section section(*this);
+  Of(arena).SetContended(bytes_per_poll.has_value());
+  Of(arena).bytes_per_poll = bytes_per_poll.value_or(Bytes());
+}
+
+void Heap::NotePoll() {
+  const Section section(*this);
+  freed_at_poll_ = timer_.all_freed();
+}
+
+void Heap::MakeCurrent(ArenaRef arena) {
+  const Section section(*this);
+  pools_.at(arena.pool).large = &Of(arena);
+}
+
+CachedPlaces Heap::PlacesFor(ArenaRef ref, Bytes size) const {
+  const Section section(*this);
+  const PoolArena& arena = Of(ref);
+  if (!pools_.at(ref.pool).lends()) return {};
+  const auto places = arena.cache.PlacesFor(arena.live_bytes(), size);
+  return {{places.begin(), places.end()}, arena.cache.waits(), arena.cache.peak()};
+}
+
+void Heap::AddToList(PoolArena& arena) {
+  arena.listed = true;
+  listed_[{arena.ref().pool, arena.index}] = &arena;
+}
+
+absl::StatusOr<const Pool*> Heap::GeneralPool(PoolId id) const {
+  const auto found = pools_.find(id);
+  if (found != pools_.end() && !found->second.released &&
+      found->second.purpose == PoolRules::Purpose::kGeneral) {
+    return &found->second;
+  }
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "pool %d was released, or does not come from CreatePool", static_cast<uint64_t>(id)));
+}
+
+}  // namespace unfrag::internal

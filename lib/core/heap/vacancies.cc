@@ -1,0 +1,232 @@
+// The heap: free spans and holes.
+
+#include <algorithm>
+
+#include "lib/core/heap/heap.h"
+
+namespace unfrag::internal {
+namespace {
+
+using State = Span::State;
+
+// Whether a span that was copied a while ago is still free, and holds `range`.
+bool StillHolds(const Span* span, Range range) {
+  return span->Is(State::kFree) && span->range().Intersect(range) == range;
+}
+
+// Whether `range` is all holes, and free spans that `user` may take, starting within `span`.
+bool StillVacant(const Span* span, Range range, StreamId user) {
+  if (span->Is(State::kUnused) || !span->range().Contains(range.begin)) return false;
+  for (; span->address < range.end; span = span->after) {
+    const bool usable = span->Is(State::kFree) && span->pending.UsableBy(user);
+    if (!usable && !span->Is(State::kHole)) return false;
+  }
+  return true;
+}
+
+void CopySpan(const Arena& arena, Span* span, const Survey& survey, std::vector<Vacancy>& copies) {
+  copies.push_back(arena.Copy(span));
+  if (!survey.neighbours) return;
+  for (Span* beside : {span->before, span->after}) {
+    if (beside->Is(State::kFree)) copies.push_back(arena.Copy(beside));
+  }
+}
+
+}  // namespace
+
+std::vector<Vacancy> Heap::Copy(ArenaRef ref, const Survey& survey, bool* cut_short) const {
+  std::vector<Vacancy> copies;
+  bool whole = true;
+  const Section section(*this);
+  PoolArena& arena = Of(ref);
+  if (survey.holes && !CopyLane(arena, arena.holes(), Bytes(), survey, copies)) {
+    whole = false;
+    copies.clear();
+    CopyLane(arena, arena.holes(), survey.least_hole, survey, copies);
+    for (const Arena::Region& region : arena.regions()) {
+      Span* last = region.last_edge.before;
+      if (last->Is(State::kHole)) CopySpan(arena, last, survey, copies);
+    }
+  }
+  if (survey.pending) {
+    const Lanes& lanes = arena.lanes();
+    const std::optional<StreamId> only = survey.blocked_only ? Lanes::kNobody : survey.usable_by;
+    for (const SizeBins* lane : only ? std::vector{lanes.Find(*only)} : lanes.PendingLanes()) {
+      if (lane != nullptr) whole &= CopyLane(arena, *lane, *survey.pending, survey, copies);
+    }
+  }
+  if (survey.settled)
+    whole &= CopyLane(arena, arena.lanes().settled(), *survey.settled, survey, copies);
+  if (cut_short != nullptr) *cut_short |= !whole;
+  return copies;
+}
+
+bool Heap::CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
+                    std::vector<Vacancy>& copies) const {
+  constexpr size_t kMostPerSpan = 3;
+  // Hits may file spans again while the lock is let go, so the walk might never end by itself.
+  size_t steps_left = 2 * arena.span_capacity();
+  size_t pause_at = (copies.size() / kSpansPerSection + 1) * kSpansPerSection;
+  size_t spans = 0;
+  Bytes chunks;
+  for (Span* span = lane.First(least); span != nullptr && steps_left-- > 0;) {
+    if (spans++ >= survey.most && chunks >= survey.enough) return false;
+    if (chunks < survey.enough) chunks += span->range().Inner(arena.chunk_size()).size();
+    CopySpan(arena, span, survey, copies);
+    span = lane.Next(span);
+    if (span == nullptr || copies.size() < pause_at) continue;
+    const unsigned bin = span->bin;
+    pause_at += kSpansPerSection;
+    Pause([&] { copies.reserve(std::bit_ceil(pause_at + kMostPerSpan)); });
+    const bool filed = span->Is(State::kFree) || span->Is(State::kHole);
+    if (!filed || span->bin != bin || &arena.BinsOf(span) != &lane) span = lane.FirstFromBin(bin);
+  }
+  return true;
+}
+
+void Heap::RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
+                         bool blocked_only) {
+  Refile(arena, blocked_only, /*merge_settled=*/false, [&](Range range, const Pending& work) {
+    const Pending now = revise(range, work);
+    return now == work ? std::nullopt : std::optional(now);
+  });
+}
+
+void Heap::MergeSettled(ArenaRef arena) {
+  {
+    const Section section(*this);
+    if (!Of(arena).StopKeepingSettledApart()) return;
+  }
+  MergeSettledInto(arena, [](Range) { return true; });
+}
+
+void Heap::MergeSettledInto(ArenaRef arena, absl::FunctionRef<bool(Range)> wanted) {
+  const auto same = [&](Range range, const Pending& work) {
+    return wanted(range) ? std::optional(work) : std::nullopt;
+  };
+  // Twice, as they may then border on pending spans of their own stream.
+  for (int pass = 0; pass < 2; ++pass)
+    Refile(arena, /*blocked_only=*/false, /*merge_settled=*/true, same);
+}
+
+void Heap::Refile(ArenaRef arena, bool blocked_only, bool merge_settled,
+                  absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
+  // A batch may merge with spans that a later one then misses, so a long pass is repeated.
+  for (bool again = true; again;) {
+    if (!blocked_only) {
+      const Section section(*this);
+      Of(arena).ForgetOldestTick();
+    }
+    const std::vector<Vacancy> spans =
+        Copy(arena, {.pending = Bytes(), .blocked_only = blocked_only});
+    bool revised = false;
+    const Section section(*this);
+    for (size_t first = 0; first < spans.size(); first += kSpansPerSection) {
+      if (first > 0) Pause();
+      revised |= Of(arena).Refile(absl::MakeSpan(spans).subspan(first, kSpansPerSection), revise,
+                                  merge_settled);
+    }
+    ForgetNewest();  // A block freed during a pause still needs its lane.
+    if (revised) Of(arena).lanes().DropEmpty();
+    again = revised && !merge_settled && spans.size() > kSpansPerSection;
+  }
+}
+
+std::optional<Span*> Heap::Claim(ArenaRef arena, Span* hint, Range range, StreamId user,
+                                 std::vector<Extent>& extents, StreamId taker) {
+  const Section section(*this);
+  if (!range.empty() && !StillVacant(hint, range, user)) return std::nullopt;
+  for (const Extent& extent : extents) {
+    if (!StillHolds(extent.span, extent.range) || !extent.span->pending.UsableBy(taker))
+      return std::nullopt;
+  }
+  Span* first = range.empty() ? nullptr : Of(arena).Claim(hint, range);
+  EvictChecked(extents);
+  return first;
+}
+
+void Heap::Unclaim(ArenaRef arena, Span* first, Range range) {
+  const Section section(*this);
+  Of(arena).Unclaim(first, range);
+  List(Of(arena));
+}
+
+Taken Heap::MakeLive(ArenaRef arena, Span* first, Range range, Range block,
+                     const std::pair<Pending, Pending>& ends) {
+  const Section section(*this);
+  List(Of(arena));
+  return {arena, Of(arena).MakeLive(first, range, block, ends.first, ends.second)};
+}
+
+void Heap::Evict(std::vector<Extent>& extents) {
+  std::vector<Extent> evicted;
+  for (size_t next = 0; next < extents.size(); lock_.LetWaitersIn()) {
+    std::vector<Extent> batch;
+    batch.reserve(std::min(kSpansPerSection, extents.size()));
+    {
+      const Section section(*this);
+      for (const size_t end = std::min(next + kSpansPerSection, extents.size()); next < end;
+           ++next) {
+        const Extent& extent = extents[next];
+        if (StillHolds(extent.span, extent.range) && extent.span->pending.settled())
+          batch.push_back(extent);
+      }
+      EvictChecked(batch);
+    }
+    evicted.insert(evicted.end(), batch.begin(), batch.end());
+  }
+  extents = std::move(evicted);
+}
+
+void Heap::Relocate(std::vector<Relocation>& moves) {
+  if (moves.empty()) return;
+  std::vector<Extent> sources;
+  sources.reserve(moves.size());
+  const Section section(*this);
+  PoolArena& arena = Of(moves.front().from.arena);
+  std::erase_if(
+      moves, [](const Relocation& move) { return !StillHolds(move.from.span, move.from.range); });
+  // From the top of each hole down, and before evicting merges any of them away.
+  for (size_t left = moves.size(); left > 0; --left) {
+    Relocation& move = moves[left - 1];
+    move.hole = arena.Claim(move.hole, move.to);
+    move.from.pending = move.from.span->pending;
+    sources.push_back(move.from);
+  }
+  EvictChecked(sources);
+  for (const Relocation& move : moves) arena.MakeFree(move.hole, move.from.pending);
+}
+
+void Heap::EvictChecked(std::vector<Extent>& extents) {
+  // From the top down, so that each claim finds its range at once. Holes merge and so destroy
+  // spans; hence all claims come first.
+  std::sort(extents.begin(), extents.end(),
+            [](const Extent& a, const Extent& b) { return a.range.begin > b.range.begin; });
+  for (Extent& extent : extents) {
+    extent.span = Of(extent.arena).Claim(extent.span, extent.range);
+    extent.pending = extent.span->pending;
+  }
+  for (const Extent& extent : extents) Of(extent.arena).MakeHole(extent.span, extent.range);
+}
+
+Range Heap::AddRegion(ArenaRef arena, Range reservation) {
+  const Section section(*this);
+  Of(arena).AddRegion(reservation);
+  return Of(arena).regions().back().slots();
+}
+
+std::vector<Range> Heap::EmptyRegions(ArenaRef arena) const {
+  std::vector<Range> reservations;
+  const Section section(*this);
+  for (const Arena::Region& region : Of(arena).regions()) {
+    if (region.empty()) reservations.push_back(region.reservation);
+  }
+  return reservations;
+}
+
+void Heap::DropRegion(ArenaRef arena, Range reservation) {
+  const Section section(*this);
+  Of(arena).DropRegion(reservation);
+}
+
+}  // namespace unfrag::internal

@@ -1,0 +1,110 @@
+#ifndef UNFRAG_LIB_CORE_STREAMS_STREAM_TRACKER_H_
+#define UNFRAG_LIB_CORE_STREAMS_STREAM_TRACKER_H_
+
+#include <atomic>
+#include <map>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "lib/core/base/locks.h"
+#include "lib/core/base/pending.h"
+#include "lib/core/driver/driver.h"
+#include "lib/core/streams/fence_log.h"
+#include "unfrag/options.h"
+
+namespace unfrag::internal {
+
+// The legacy stream has two spellings.
+inline Stream Canonical(Stream stream) { return stream == CU_STREAM_LEGACY ? nullptr : stream; }
+
+// Knows when freed memory may be reused or unmapped. An attached stream gets a fence when someone
+// asks; a raw one may be gone by then, so it gets one at each free. Thread-safe, but Poll, the
+// waits and captures must be serialised by the caller.
+class StreamTracker {
+ public:
+  StreamTracker(const Driver& driver, Reuse reuse)
+      : driver_(driver), undeclared_uses_(reuse != Reuse::kAfterDeclaredStreams) {}
+  ~StreamTracker();
+
+  // The stamp for a free that involves only attached streams.
+  Tick now() const { return now_.load(); }
+  // The handle as the host knows it, or null once the stream is forgotten.
+  Stream HandleOf(StreamId id) const;
+
+  size_t count() const;
+
+  absl::StatusOr<StreamId> Attach(Stream stream);
+  absl::Status Detach(StreamId id);
+
+  // Identifies a raw stream, and remembers it until the matching Drop.
+  absl::StatusOr<StreamId> Hold(Stream stream);
+  void Drop(StreamId id);
+  // The stamp for a free that involves the `held` raw streams. Fences them.
+  absl::StatusOr<Tick> Stamp(absl::Span<const StreamId> held);
+
+  // All that the legacy stream has been given so far. Needs no driver call, so it cannot fail.
+  Pending LegacyWork();
+
+  // No lazy fence is recorded during a capture, since any stream may be drawn into it (rule 54).
+  void SetCapturing(bool capturing);
+
+  // Fences those of `streams` that are attached, and asks nothing.
+  absl::Status FenceAttached(StreamSet streams);
+  // Fences the attached streams and finds out what has ended.
+  absl::StatusOr<StreamProgress> Poll(StreamId viewer);
+  // What is known already, with no driver call.
+  StreamProgress Look(StreamId viewer) const;
+  // What a capturing stream's next node will follow, if streams of `among` have joined it.
+  // It says nothing of their work outside the graph.
+  absl::StatusOr<Progress> JoinedInCapture(StreamId viewer, StreamSet among);
+  // Orders the stream's next work after `work`. Says whether that took a wait.
+  absl::StatusOr<bool> OrderAfter(StreamId waiter, const Pending& work);
+  // Blocks until every fence is complete. Says whether there was any.
+  absl::StatusOr<bool> WaitOnHost();
+
+ private:
+  struct Tracked {
+    enum class Mode { kRaw, kAttached, kDetached };
+
+    Tick passed() const { return std::min(fences.first_open(), unfenced_from) - 1; }
+
+    StreamRef ref;
+    std::optional<uint64_t> unique_id;
+    Mode mode = Mode::kRaw;
+    int holds = 0;
+    Tick unfenced_from = kEndOfTime;
+    FenceLog fences;
+    absl::flat_hash_map<StreamId, Tick> ordered_after;
+  };
+
+  absl::StatusOr<StreamId> Identify(Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  StreamId Add(Stream stream, StreamRef ref) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status FenceRaw(Tracked& stream, Tick tick) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status FenceLazily(Tracked& stream, Tick tick) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  StreamProgress LookLocked(StreamId viewer) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool MayUseUndeclared(const Tracked& stream) const {
+    return undeclared_uses_ && stream.mode != Tracked::Mode::kRaw;
+  }
+
+  const Driver& driver_;
+  const bool undeclared_uses_;
+  std::atomic<Tick> now_ = 1;
+
+  mutable Mutex mutex_;
+  std::map<StreamId, Tracked> streams_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<uint64_t, StreamId> by_unique_id_ ABSL_GUARDED_BY(mutex_);
+  uint32_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool capture_announced_ ABSL_GUARDED_BY(mutex_) = false;
+  bool capture_seen_ ABSL_GUARDED_BY(mutex_) = false;
+
+  // Apart, so that telemetry never waits for a driver call.
+  mutable SpinLock handles_lock_;
+  absl::flat_hash_map<StreamId, Stream> handles_ ABSL_GUARDED_BY(handles_lock_);
+};
+
+}  // namespace unfrag::internal
+
+#endif  // UNFRAG_LIB_CORE_STREAMS_STREAM_TRACKER_H_
