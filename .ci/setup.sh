@@ -76,11 +76,17 @@ need_cuda_headers() {
   export CUDA_HOME=$downloads/cuda-headers/nvidia/cu13
 }
 
+need_python_headers() {
+  [[ -e $(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] ||
+    need_packages python3-dev
+}
+
 set_up() {
   need_packages g++:g++ cmake:cmake ninja:ninja-build ccache:ccache git:git python3:python3 \
     pkg-config:pkg-config \
     libabsl-dev libcli11-dev nlohmann-json3-dev zlib1g-dev libgmock-dev libbenchmark-dev
   need_cuda_headers
+  need_python_headers
   # These reach every build below, the wheel's and the sample projects' too. With the base folder,
   # builds in sibling folders share their compiled objects.
   if command -v ninja >/dev/null; then export CMAKE_GENERATOR=Ninja; fi

@@ -10,7 +10,7 @@ function(unfrag_add_torch_target adapter_dir)
               ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/install.cc)
   add_library(unfrag::torch ALIAS unfrag_torch)
   target_include_directories(unfrag_torch PRIVATE ${adapter_dir})
-  target_link_libraries(unfrag_torch PUBLIC unfrag::c PRIVATE c10_cuda)
+  target_link_libraries(unfrag_torch PUBLIC unfrag::c PRIVATE c10_cuda torch_cpu)
   target_compile_features(unfrag_torch PRIVATE cxx_std_20)
   # Whatever the build type, as one optimised unit, so that the warm path is inlined.
   target_compile_options(unfrag_torch PRIVATE -O2 -fno-plt ${TORCH_CXX_FLAGS})

@@ -125,7 +125,7 @@ def _compile(library: Path) -> None:
         command = [*compiler, *compiler_flags(), f"-iquote{_SOURCES}", "-O2", "-DNDEBUG", "-fPIC"]
         command += ["-fvisibility=hidden", "-fno-plt", "-shared", "-pthread", "-o", str(output)]
         command += ["-x", "c++", "-", "-x", "none", str(_native.library_path())]
-        command += [f"-L{_TORCH / 'lib'}", "-lc10", "-lc10_cuda"]
+        command += [f"-L{_TORCH / 'lib'}", "-lc10", "-lc10_cuda", "-ltorch_cpu"]
         try:
             done = subprocess.run(
                 command, input=source, capture_output=True, text=True, errors="replace", cwd=scratch
