@@ -1,13 +1,14 @@
 #include "lib/tool/replay/overflow_meter.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
-
-#include "lib/core/telemetry/step_finder.h"
 
 namespace unfrag::tool {
 namespace {
 
+// Frameworks do not mark steps, so they are found as the large swings in the number of live blocks.
+// Unlike their bytes, that number is about the same for a small batch as for a large one.
 std::vector<size_t> InferStepEnds(const Trace& trace) {
   std::vector<uint64_t> live;
   uint64_t count = 0;
@@ -20,13 +21,24 @@ std::vector<size_t> InferStepEnds(const Trace& trace) {
   // Without the start and the end, where a job loads and drops its model.
   const auto rows = std::ssize(live);
   const auto [least, most] = std::minmax_element(live.begin() + rows / 4, live.end() - rows / 8);
+  const uint64_t swing = *most - *least;
+  const uint64_t large = std::max<uint64_t>(swing - swing / 4, 1);
 
+  // A step ends at the trough between a large fall and a large rise.
   std::vector<size_t> ends;
-  internal::StepFinder finder;
-  size_t trough = 0;
+  uint64_t top = 0;
+  std::optional<size_t> trough;
   for (size_t row = 0; row < live.size(); ++row) {
-    if (finder.Observe(live[row], *most - *least)) ends.push_back(trough);
-    if (live[row] == finder.bottom()) trough = row;
+    if (!trough) {
+      top = std::max(top, live[row]);
+      if (top - live[row] >= large) trough = row;
+    } else if (live[row] <= live[*trough]) {
+      trough = row;
+    } else if (live[row] - live[*trough] >= large) {
+      ends.push_back(*trough);
+      trough.reset();
+      top = live[row];
+    }
   }
   return ends;
 }
