@@ -21,12 +21,17 @@ absl::StatusOr<void*> AllocateDedicated(Allocator& allocator, size_t bytes, Stre
 // else. The export lasts until the importer destroys its ImportedBlock or dies. The block may be
 // freed meanwhile; its memory is held until then. Ordering work between the two processes is up to
 // the caller.
+//
+// It waits for the importer to read if the socket is full, or if this user has as many descriptors
+// in flight as RLIMIT_NOFILE allows. A block takes one for each chunk. SO_SNDTIMEO bounds each
+// wait. After a timeout, close the socket: it may hold part of a block.
 absl::Status Export(Allocator& allocator, void* block, int socket);
 
 // Another process's block, mapped into this one. It does not count against this budget.
 class ImportedBlock {
  public:
-  // Blocks until a block arrives on `socket`, and maps it for the allocator's device.
+  // Waits for a block on `socket`, and maps it for the allocator's device and for that device's
+  // present and future peers. SO_RCVTIMEO bounds each wait.
   static absl::StatusOr<std::unique_ptr<ImportedBlock>> Import(Allocator& allocator, int socket);
   // Waits for the whole device, unmaps, and so ends the export.
   ~ImportedBlock();

@@ -19,12 +19,6 @@ namespace {
 constexpr int kCommandSocket = 100;
 constexpr int kBlockSocket = 101;
 
-bool DropAllCapabilities() {
-  __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-  __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
-  return syscall(SYS_capset, &header, none) == 0;
-}
-
 bool HoldsPattern(const ImportedBlock& block, uint32_t seed) {
   testing::TestPartResultArray mismatches;
   const testing::ScopedFakeTestPartResultReporter divert(&mismatches);
@@ -35,6 +29,12 @@ bool HoldsPattern(const ImportedBlock& block, uint32_t seed) {
 }
 
 }  // namespace
+
+bool DropAllCapabilities() {
+  __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+  __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {};
+  return syscall(SYS_capset, &header, none) == 0;
+}
 
 SocketPair::SocketPair() {
   int ends[2] = {-1, -1};

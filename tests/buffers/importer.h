@@ -9,6 +9,9 @@
 
 namespace unfrag::test {
 
+// Of the calling thread.
+bool DropAllCapabilities();
+
 // The two ends of a connected Unix socket.
 struct SocketPair {
   SocketPair();

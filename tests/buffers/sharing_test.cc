@@ -2,11 +2,14 @@
 
 #include "unfrag/sharing.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <filesystem>
+#include <future>
 
+#include "absl/cleanup/cleanup.h"
 #include "tests/buffers/importer.h"
 #include "tests/support/device_fixture.h"
 #include "unfrag/growable_buffer.h"
@@ -151,6 +154,56 @@ TEST_F(SharingTest, ABlockOfMoreChunksThanOneMessageCarriesArrivesWhole) {
   const uint32_t seed = Send(Keep(260 * kMiB), importer.socket());
   importer.Import();
   EXPECT_TRUE(importer.SeesPattern(seed));
+}
+
+void SetTimeout(int socket, int option) {
+  const timeval timeout = {.tv_usec = 50'000};
+  ASSERT_EQ(setsockopt(socket, SOL_SOCKET, option, &timeout, sizeof(timeout)), 0);
+}
+
+TEST_F(SharingTest, TheSocketsTimeoutsHold) {
+  Start(kGiB);
+  void* block = Keep(kMiB);
+  for (const int flags : {0, O_NONBLOCK}) {
+    const SocketPair sockets;
+    for (const int socket : {sockets.ours.get(), sockets.theirs.get()})
+      fcntl(socket, F_SETFL, flags);
+    SetTimeout(sockets.theirs.get(), SO_RCVTIMEO);
+    EXPECT_ERROR(ImportedBlock::Import(allocator(), sockets.theirs.get()), kUnavailable,
+                 "timed out");
+    SetTimeout(sockets.ours.get(), SO_SNDTIMEO);
+    absl::Status status;
+    while (status.ok()) status = Export(allocator(), block, sockets.ours.get());
+    EXPECT_ERROR(status, kUnavailable, "timed out");
+  }
+  usage();  // Looks for exports that have ended.
+  EXPECT_EQ(stats().exported_bytes, 0U);
+}
+
+TEST_F(SharingTest, AnExportWaitsWhileTooManyDescriptorsAreInFlight) {
+  constexpr int kExports = 40;  // Of 17 descriptors each.
+  Start(kGiB, "chunk=2MiB");
+  void* block = Keep(32 * kMiB);
+  const SocketPair sockets;
+  rlimit usual = {};
+  getrlimit(RLIMIT_NOFILE, &usual);
+  const rlimit few = {256, usual.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &few);
+  const absl::Cleanup restore = [&] { setrlimit(RLIMIT_NOFILE, &usual); };
+
+  auto sending = std::async(std::launch::async, [&] {
+    EXPECT_TRUE(DropAllCapabilities());  // This thread's. Root has no such limit.
+    absl::Status status;
+    for (int i = 0; i < kExports && status.ok(); ++i)
+      status = Export(allocator(), block, sockets.ours.get());
+    shutdown(sockets.ours.get(), SHUT_WR);
+    return status;
+  });
+  sending.wait_for(std::chrono::milliseconds(200));  // Lets it run into the limit.
+  int received = 0;
+  while (ImportedBlock::Import(allocator(), sockets.theirs.get()).ok()) ++received;
+  EXPECT_OK(sending.get());
+  EXPECT_EQ(received, kExports);
 }
 
 TEST_F(SharingTest, APoolWithAnExportSleepsOnlyAfterItEnds) {

@@ -2,9 +2,14 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <sys/time.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
+#include <climits>
 #include <cstring>
+#include <optional>
 
 namespace unfrag::internal {
 namespace {
@@ -23,14 +28,35 @@ struct Envelope {
   msghdr message{};
 };
 
-// Runs `transfer` as if the socket were blocking: Python's are not, once they have a timeout.
+using Clock = std::chrono::steady_clock;
+
+// By SO_SNDTIMEO or SO_RCVTIMEO.
+std::optional<Clock::time_point> Deadline(int socket, int option) {
+  timeval limit = {};
+  socklen_t size = sizeof(limit);
+  getsockopt(socket, SOL_SOCKET, option, &limit, &size);
+  if (!timerisset(&limit)) return std::nullopt;
+  return Clock::now() + std::chrono::seconds(std::min<time_t>(limit.tv_sec, INT_MAX)) +
+         std::chrono::microseconds(limit.tv_usec);
+}
+
+// Repeats `transfer`, which must not block, while the socket is not ready. That serves blocking
+// and non-blocking sockets alike.
 template <typename Transfer>
-ssize_t AsIfBlocking(int socket, int16_t event, Transfer transfer) {
+ssize_t WhenReady(int socket, int16_t event, Transfer transfer) {
+  const auto deadline = Deadline(socket, event == POLLOUT ? SO_SNDTIMEO : SO_RCVTIMEO);
   while (true) {
     const ssize_t count = transfer();
-    if (count >= 0 || (errno != EINTR && errno != EAGAIN)) return count;
-    pollfd ready = {.fd = socket, .events = event};
-    poll(&ready, 1, -1);
+    if (count >= 0 || (errno != EAGAIN && errno != ETOOMANYREFS)) return count;
+    // A user may have only RLIMIT_NOFILE descriptors in flight. No event tells when some arrive.
+    const bool crowded = errno == ETOOMANYREFS;
+    if (deadline && Clock::now() >= *deadline) {
+      errno = ETIMEDOUT;
+      return -1;
+    }
+    constexpr int kMillisecondsBetweenLooks = 20;
+    pollfd ready = {.fd = socket, .events = crowded ? int16_t{0} : event};
+    poll(&ready, 1, crowded ? 1 : deadline ? kMillisecondsBetweenLooks : -1);
   }
 }
 
@@ -62,16 +88,18 @@ absl::Status SendMessage(int socket, WireHeader header,
     std::memcpy(CMSG_DATA(rights) + i * sizeof(fd), &fd, sizeof(fd));
   }
   envelope.message.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(size);
-  const ssize_t sent = AsIfBlocking(
-      socket, POLLOUT, [&] { return sendmsg(socket, &envelope.message, MSG_NOSIGNAL); });
+  const ssize_t sent = WhenReady(socket, POLLOUT, [&] {
+    return sendmsg(socket, &envelope.message, MSG_DONTWAIT | MSG_NOSIGNAL);
+  });
   return sent == sizeof(header) ? absl::OkStatus() : SocketError("cannot send the block");
 }
 
 absl::StatusOr<std::vector<FileDescriptor>> ReceiveMessage(int socket, WireHeader& header) {
   if (absl::Status status = CheckUnixSocket(socket); !status.ok()) return status;
   Envelope envelope(header);
-  const ssize_t received = AsIfBlocking(
-      socket, POLLIN, [&] { return recvmsg(socket, &envelope.message, MSG_CMSG_CLOEXEC); });
+  const ssize_t received = WhenReady(socket, POLLIN, [&] {
+    return recvmsg(socket, &envelope.message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+  });
   if (received < 0) return SocketError("cannot receive a block");
 
   std::vector<FileDescriptor> descriptors;

@@ -12,12 +12,12 @@
 
 namespace unfrag::internal {
 
-// The kernel takes 253 descriptors in one message.
-inline constexpr size_t kDescriptorsPerMessage = 64;
+// Few, since both ends have a whole batch open, and a socket's send buffer counts messages.
+inline constexpr size_t kDescriptorsPerMessage = 16;
 
 // Every message is one of these, with descriptors attached. One with none calls the export off.
 struct WireHeader {
-  static constexpr uint64_t kMagic = 0x31'67'61'72'66'6e'75;  // "unfrag1"
+  static constexpr uint64_t kMagic = 0x32'67'61'72'66'6e'75;  // "unfrag2"
 
   uint64_t magic = kMagic;
   uint64_t chunk_bytes = 0;
@@ -26,6 +26,7 @@ struct WireHeader {
   uint64_t bytes = 0;
 };
 
+// Both wait for the other end, for as long as the socket's SO_SNDTIMEO or SO_RCVTIMEO allows.
 absl::Status SendMessage(int socket, WireHeader header,
                          const std::vector<FileDescriptor>& descriptors);
 absl::StatusOr<std::vector<FileDescriptor>> ReceiveMessage(int socket, WireHeader& header);
