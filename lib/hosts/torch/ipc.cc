@@ -12,16 +12,23 @@
 #include <cinttypes>
 #include <cstdio>
 #include <cstring>
+#include <map>
+#include <system_error>
 #include <thread>
+#include <tuple>
 
 namespace unfrag::torch_adapter {
 namespace {
 
 // The stock allocator takes the first byte for a version, and refuses this one as too new.
 struct Handle {
-  char magic[8] = {'u', 'n', 'f', 'r', 'a', 'g', '0', '1'};
+  char magic[8] = {'u', 'n', 'f', 'r', 'a', 'g', '0', '2'};
   uint64_t socket_id = 0;
   uint64_t token = 0;
+  // If the block lies within one granule, and so within one chunk: that granule's address in the
+  // sender, and the block's offset in it. Otherwise zero.
+  uint64_t granule = 0;
+  uint64_t offset = 0;
 };
 
 // In the abstract namespace, so that a crash leaves no file behind.
@@ -41,12 +48,92 @@ int OpenSocket() {
   return descriptor;
 }
 
+// Neither end waits for ever for the other, which may have been stopped.
+void LimitWaiting(int connection) {
+  const timeval patience{.tv_sec = 30};
+  setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+}
+
+// The kernel's limit on descriptors in flight is shared by all of a user's processes. The smallest
+// send buffer keeps about a hundred in this connection, however large the tensor.
+void LimitDescriptorsInFlight(int connection) {
+  const int bytes = 1;
+  setsockopt(connection, SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+}
+
 bool IsSameUser(int connection) {
   ucred peer{};
   socklen_t size = sizeof peer;
   return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
          peer.uid == geteuid();
 }
+
+// Every chunk is made of whole, aligned granules.
+size_t GranuleBytes(DeviceIndex device) {
+  static const auto get_granularity = UNFRAG_DRIVER_FUNCTION(cuMemGetAllocationGranularity);
+  const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+  size_t bytes = 0;
+  const CUresult result = get_granularity(&bytes, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  TORCH_CHECK(result == CUDA_SUCCESS, "unfrag: cuMemGetAllocationGranularity failed: ", result);
+  return bytes;
+}
+
+Handle HandleOf(uint64_t token, DeviceIndex device, void* address) {
+  unfrag_block block{sizeof block};
+  Check(unfrag_find_block(Core(device), address, &block));
+  const size_t granule_bytes = GranuleBytes(device);
+  const auto number = reinterpret_cast<uintptr_t>(address);
+  const uint64_t offset = number % granule_bytes;
+  if (offset + block.bytes > granule_bytes) return {.token = token};
+  return {.token = token, .granule = number - offset, .offset = offset};
+}
+
+std::shared_ptr<void> Import(const Handle& handle, DeviceIndex device) {
+  unfrag_allocator* core = Core(device);  // Before the sender begins to wait.
+  const sockaddr_un address = SocketAddress(handle.socket_id);
+  const int connection = OpenSocket();
+  const auto closer = c10::make_scope_exit([&] { close(connection); });
+  LimitWaiting(connection);
+  CheckSystem(TEMP_FAILURE_RETRY(connect(connection, reinterpret_cast<const sockaddr*>(&address),
+                                         sizeof address)) == 0 &&
+                  send(connection, &handle.token, sizeof handle.token, MSG_NOSIGNAL) > 0,
+              "reach the process that sent this tensor, which must still be running");
+
+  unfrag_imported* imported = nullptr;
+  TORCH_CHECK(unfrag_import(core, connection, &imported) == UNFRAG_OK,
+              "unfrag: cannot receive a tensor, perhaps because its sender has freed it, stopped "
+              "or ended: ",
+              unfrag_last_error());
+  return {std::shared_ptr<unfrag_imported>(imported, unfrag_imported_destroy),
+          unfrag_imported_data(imported)};
+}
+
+std::shared_ptr<void> Shifted(const std::shared_ptr<void>& memory, int64_t bytes) {
+  return {memory, static_cast<char*>(memory.get()) + bytes};
+}
+
+// The senders' granules that this process has mapped. Each is held by the import of one block in
+// it, and while that block is exported the sender keeps the same pages at that address.
+class MappedGranules {
+ public:
+  std::shared_ptr<void> FindOrImport(const Handle& handle, DeviceIndex device) {
+    const std::tuple key(handle.socket_id, handle.granule, device);
+    std::unique_lock lock(mutex_);
+    if (std::shared_ptr<void> granule = granules_[key].lock()) return granule;
+    lock.unlock();
+    const auto granule = Shifted(Import(handle, device), -static_cast<int64_t>(handle.offset));
+    lock.lock();
+    std::erase_if(granules_, [](const auto& entry) { return entry.second.expired(); });
+    granules_[key] = granule;
+    return granule;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::tuple<uint64_t, uint64_t, DeviceIndex>, std::weak_ptr<void>> granules_;
+};
 
 }  // namespace
 
@@ -57,15 +144,17 @@ uint64_t RandomToken() {
 }
 
 std::string IpcSender::Offer(uint64_t token, DeviceIndex device, void* block) {
+  Handle handle = HandleOf(token, device, block);
   std::lock_guard lock(mutex_);
   if (listener_ < 0) Start();
-  offers_[token] = {device, block};
-  const Handle handle{.socket_id = socket_id_, .token = token};
+  offers_.try_emplace(token, Offered{device, block});
+  handle.socket_id = socket_id_;
   return {reinterpret_cast<const char*>(&handle), sizeof handle};
 }
 
 void IpcSender::Withdraw(uint64_t token) {
-  std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  export_ended_.wait(lock, [&] { return offers_[token].exports_under_way == 0; });
   offers_.erase(token);
 }
 
@@ -85,6 +174,7 @@ void IpcSender::Start() {
   undo.release();
 }
 
+// Each receiver gets a thread, so that a slow or stopped one holds up no other.
 void IpcSender::Serve() {
   for (;;) {
     const int connection = accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC);
@@ -92,27 +182,39 @@ void IpcSender::Serve() {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Descriptors may free up.
       continue;
     }
-    if (IsSameUser(connection)) Answer(connection);
-    close(connection);
+    const auto answer_and_close = [this, connection] {
+      if (IsSameUser(connection)) Answer(connection);
+      shutdown(connection, SHUT_RDWR);  // A child forked meanwhile has it open too.
+      close(connection);
+    };
+    try {
+      std::thread(answer_and_close).detach();
+    } catch (const std::system_error&) {
+      answer_and_close();
+    }
   }
 }
 
 // A refusal is a closed connection, which the receiver reports.
 void IpcSender::Answer(int connection) {
-  const timeval patience{.tv_sec = 10};  // A stopped receiver must not hold up the others for ever.
-  setsockopt(connection, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-  setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  LimitWaiting(connection);
+  LimitDescriptorsInFlight(connection);
   uint64_t token = 0;
   if (TEMP_FAILURE_RETRY(recv(connection, &token, sizeof token, MSG_WAITALL)) != sizeof token) {
     return;
   }
-  std::lock_guard lock(mutex_);  // Keeps the block from being freed meanwhile.
+  std::unique_lock lock(mutex_);
   const auto found = offers_.find(token);
   if (found == offers_.end()) return;
-  const auto [device, block] = found->second;
-  if (unfrag_export(unfrag_shared_find(device), block, connection) != UNFRAG_OK) {
+  Offered& offer = found->second;
+  ++offer.exports_under_way;
+  lock.unlock();
+  if (unfrag_export(unfrag_shared_find(offer.device), offer.block, connection) != UNFRAG_OK) {
     TORCH_WARN("unfrag: cannot send a tensor to another process: ", unfrag_last_error());
   }
+  lock.lock();
+  --offer.exports_under_way;
+  export_ended_.notify_all();
 }
 
 bool IsOurHandle(const std::string& handle) {
@@ -123,20 +225,9 @@ bool IsOurHandle(const std::string& handle) {
 std::shared_ptr<void> Receive(const std::string& handle, DeviceIndex device) {
   Handle fields;
   std::memcpy(static_cast<void*>(&fields), handle.data(), sizeof fields);
-  const sockaddr_un address = SocketAddress(fields.socket_id);
-  const int connection = OpenSocket();
-  const auto closer = c10::make_scope_exit([&] { close(connection); });
-  CheckSystem(TEMP_FAILURE_RETRY(connect(connection, reinterpret_cast<const sockaddr*>(&address),
-                                         sizeof address)) == 0 &&
-                  send(connection, &fields.token, sizeof fields.token, MSG_NOSIGNAL) > 0,
-              "reach the process that sent this tensor, which must still be running");
-
-  unfrag_imported* imported = nullptr;
-  TORCH_CHECK(unfrag_import(Core(device), connection, &imported) == UNFRAG_OK,
-              "unfrag: cannot receive a tensor, perhaps because its sender has freed it or ended: ",
-              unfrag_last_error());
-  return {std::shared_ptr<unfrag_imported>(imported, unfrag_imported_destroy),
-          unfrag_imported_data(imported)};
+  if (fields.granule == 0) return Import(fields, device);
+  static auto& granules = *new MappedGranules;  // Threads may receive while the process ends.
+  return Shifted(granules.FindOrImport(fields, device), static_cast<int64_t>(fields.offset));
 }
 
 }  // namespace unfrag::torch_adapter

@@ -1,10 +1,15 @@
 // Tensors through torch.multiprocessing. PyTorch passes a string between the processes, while the
 // core shares a block over a socket. So the string names the sender's socket and a secret token,
 // and a thread of the sender exports the block to whoever presents that token.
+//
+// An import maps whole chunks. A small tensor in a chunk that the receiver has mapped already needs
+// no import of its own, and no word with the sender. As under the stock allocator, it is PyTorch's
+// count of receivers that keeps the sender from freeing it.
 
 #ifndef UNFRAG_TORCH_ADAPTER_IPC_H_
 #define UNFRAG_TORCH_ADAPTER_IPC_H_
 
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -22,6 +27,7 @@ class IpcSender {
  public:
   // Returns the handle for the receiver. It works until the offer is withdrawn.
   std::string Offer(uint64_t token, DeviceIndex device, void* block);
+  // Waits for any export of that block that is under way.
   void Withdraw(uint64_t token);
   // In a forked child, lets go of the socket, so that receivers notice when the parent ends.
   void CloseAfterFork() const;
@@ -30,6 +36,7 @@ class IpcSender {
   struct Offered {
     DeviceIndex device;
     void* block;
+    int exports_under_way = 0;
   };
 
   void Start();
@@ -37,6 +44,7 @@ class IpcSender {
   void Answer(int connection);
 
   std::mutex mutex_;
+  std::condition_variable export_ended_;
   int listener_ = -1;
   uint64_t socket_id_ = 0;
   std::unordered_map<uint64_t, Offered> offers_;

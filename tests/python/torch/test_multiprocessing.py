@@ -1,14 +1,29 @@
 """CUDA tensors through torch.multiprocessing queues, between two real processes."""
 
 import contextlib
+import ctypes
 import os
 import resource
+import socket
 from pathlib import Path
 
 import pytest
 import torch
 import torch.multiprocessing
-from harness import MIB, PATIENCE_SECONDS, assert_sound, empty, is_marked, mark, set_capacity
+from harness import (
+    GIB,
+    KERNELS_RUN,
+    MIB,
+    PATIENCE_SECONDS,
+    assert_sound,
+    counter,
+    empty,
+    is_marked,
+    mark,
+    set_capacity,
+    simulator_only,
+)
+from torch.multiprocessing.reductions import reduce_tensor
 
 import unfrag
 
@@ -36,15 +51,26 @@ def other_process(function):
 
 
 def reader(inbox, outbox):
-    """Keeps the tensors it is sent, checks them against a seed, and drops them when told to."""
+    """Keeps the tensors it is sent, checks them against a seed, and drops them when told to.
+
+    Calls a (function, arguments) pair, and keeps the result if it is a tensor.
+    """
     tensors = []
     while True:
         message = inbox.get()
         if isinstance(message, list):
             tensors += message
             reply = [tensor.data_ptr() for tensor in message]
+        elif isinstance(message, tuple):
+            function, arguments = message
+            reply = function(*arguments)
+            if isinstance(reply, torch.Tensor):
+                tensors.append(reply)
+                reply = None
         elif isinstance(message, int):
             reply = all(is_marked(tensor, message) for tensor in tensors)
+        elif message == "drop the first":
+            reply = tensors.pop(0).nbytes
         elif message == "write":
             reply = mark(tensors[0], 7).nbytes
         else:
@@ -71,6 +97,71 @@ def test_more_tensors_are_shared_than_files_may_be_open():
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with other_process(reader) as ask:
         assert len(ask([mark(empty(1024), 1) for _ in range(600)])) == 600
+        assert ask(1)
+
+
+def become_an_ordinary_user():
+    """With 1,024 files, and without the privileges that lift the limit on descriptors in flight."""
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    version_3, every_set = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()
+    libc = ctypes.CDLL(None)
+    assert libc.capget(version_3, every_set) == 0
+    every_set[0] &= ~(1 << 21 | 1 << 24)  # The effective CAP_SYS_ADMIN and CAP_SYS_RESOURCE.
+    assert libc.capset(version_3, every_set) == 0
+
+
+def test_a_large_tensor_arrives_under_the_usual_limit_on_files():
+    become_an_ordinary_user()
+    with other_process(reader) as ask:
+        # The simulator keeps a file open for each shared chunk.
+        ask([mark(empty(8 * GIB if KERNELS_RUN else 2 * GIB), 1)])
+        assert ask(1)
+
+
+@simulator_only
+def test_small_tensors_share_the_import_of_their_chunk():
+    with other_process(reader) as ask:
+        ask([mark(empty(4096), 1) for _ in range(300)])
+        assert ask(1) and ask((counter, ["cuMemImportFromShareableHandle"])) == 1
+
+
+def test_a_small_tensor_outlives_the_one_that_brought_its_chunk():
+    with other_process(reader) as ask:
+        ask([mark(empty(4096), 2)])
+        ask([mark(empty(4096), 1)])
+        ask("drop the first")
+        torch.cuda.ipc_collect()
+        torch.cuda.empty_cache()
+        others = [mark(empty(4096), 3) for _ in range(4)]
+        assert ask(1)
+
+        del others
+        ask("drop")
+        torch.cuda.ipc_collect()
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() == 0
+        ask([mark(empty(4096), 4)])  # New pages, perhaps at the old address.
+        assert ask(4)
+
+
+def test_tensors_of_many_sizes_each_show_their_own_bytes():
+    sizes = [700_000, 4096, MIB, 3 * MIB, 1_500_000, 2 * MIB, 512] * 4
+    with other_process(reader) as ask:
+        tensors = [mark(empty(size), seed) for seed, size in enumerate(sizes)]
+        ask(tensors)
+        for seed in range(len(sizes)):
+            assert ask((is_marked, [tensors[seed], seed]))
+
+
+def test_a_receiver_that_says_nothing_holds_up_no_other():
+    with other_process(reader) as ask, contextlib.ExitStack() as connections:
+        tensor = mark(empty(16 * MIB), 1)
+        recipe = reduce_tensor(tensor)
+        handle = next(one for one in recipe[1] if isinstance(one, bytes) and b"unfrag" in one)
+        name = f"\0unfrag-{int.from_bytes(handle[8:16], 'little'):x}".ljust(108, "\0")
+        for _ in range(8):
+            connections.enter_context(socket.socket(socket.AF_UNIX)).connect(name)
+        ask(recipe)
         assert ask(1)
 
 
