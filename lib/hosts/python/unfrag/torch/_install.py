@@ -1,5 +1,7 @@
 """Checks that the allocator can take over, and installs it."""
 
+import ctypes
+import functools
 import os
 import re
 import warnings
@@ -7,7 +9,7 @@ from typing import Any
 
 import torch
 
-from unfrag import _settings
+from unfrag import _alloc_conf, _settings
 from unfrag._errors import FailedPreconditionError, UnimplementedError
 from unfrag.torch import _adapter, _call_sites
 
@@ -20,21 +22,30 @@ def install(**options: object) -> bool:
     """Makes unfrag PyTorch's CUDA allocator, here and in child processes. Does not start CUDA.
 
     The first call on a machine compiles an adapter, and says so. A second call in a process does
-    nothing more than apply `options`. Returns False, and does nothing, if the environment variable
-    UNFRAG is "off".
+    nothing more than apply `options`. Returns False, and leaves PyTorch its own allocator, if the
+    environment variable UNFRAG is "off" or torch_memory_saver is preloaded.
     """
-    if not _settings.configure(options):
+    _settings.configure(options)
+    if not take_over(optional=False):
         return False
-    take_over(optional=False)
     _settings.pass_to_children("torch", options)
     return True
 
 
-def take_over(*, optional: bool) -> None:
+def take_over(*, optional: bool) -> bool:
     """If `optional`, PyTorch's allocator comes back should a device prove unsupported."""
-    if not _settings.configure({}):
-        return
     first_time = not _adapter.installed()
+    if first_time:
+        _alloc_conf.withdraw()  # A parent's word does not hold here until we have taken over.
+    if not _settings.configure({}):
+        return False
+    if first_time and _memory_saver_is_preloaded():
+        _settings.warn_that_it_is_off(
+            "torch",
+            "torch_memory_saver is preloaded, and can pause only what PyTorch's own allocator "
+            "holds. Under unfrag, unfrag.torch.sleep does its job",
+        )
+        return False
     if first_time and torch.cuda.is_initialized():
         raise FailedPreconditionError(
             "unfrag.torch.install() comes too late: PyTorch has already started CUDA. Call it "
@@ -46,11 +57,42 @@ def take_over(*, optional: bool) -> None:
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")  # Python cannot see the adapter do so.
         _refuse_green_contexts()
         _warn_of_unused_settings()
+        _declare_virtual_memory()
         _call_sites.register()
+    return True
+
+
+def _memory_saver_is_preloaded() -> bool:
+    """It then replaces cudaMalloc, which unfrag never calls."""
+    return hasattr(ctypes.CDLL(None), "tms_pause")
+
+
+def _declare_virtual_memory() -> None:
+    def tell_the_truth() -> None:
+        if _adapter.installed():
+            _alloc_conf.declare()
+        else:
+            _alloc_conf.withdraw()
+
+    tell_the_truth()
+    torch.cuda._lazy_call(tell_the_truth)  # The adapter may step aside as CUDA starts.
+
+    # With hook_mode="torch", torch_memory_saver brings an allocator of its own, and works beside
+    # unfrag. It would refuse to start if it found the setting in the older variable.
+    pluggable = torch.cuda.memory.CUDAPluggableAllocator
+    load = pluggable.__init__
+
+    @functools.wraps(load)
+    def load_and_notice(self: object, *arguments: object, **keywords: object) -> None:
+        load(self, *arguments, **keywords)
+        if "tms_torch_malloc" in arguments and _adapter.installed():
+            _alloc_conf.declare(["PYTORCH_ALLOC_CONF"])
+
+    pluggable.__init__ = load_and_notice
 
 
 def _warn_of_unused_settings() -> None:
-    for variable in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
+    for variable in _alloc_conf.VARIABLES:
         settings = re.findall(r"([a-z]\w*)\s*:\s*(\w*)", os.environ.get(variable, ""))
         unused = [one[0] for one in settings if not _STILL_APPLIES.fullmatch(":".join(one))]
         if unused:
