@@ -2,13 +2,14 @@
 
 import copy
 import os
+import warnings
 
 import pytest
 import torch
 import torch.distributed as dist
-from harness import MIB, gpu_only, is_marked, mark, pattern
+from harness import KERNELS_RUN, MIB, assert_sound, gpu_only, hold, is_marked, mark, pattern
 
-import unfrag
+import unfrag.torch
 
 
 def loss_and_gradients(model, forward, batch):
@@ -91,3 +92,63 @@ def test_cupy_kernels_share_the_allocator_with_pytorch():
     tripled = cupy.from_dlpack(numbers) * 3
     assert unfrag.allocator(0).stats()["live_bytes"] >= before + numbers.nbytes
     assert torch.equal(torch.from_dlpack(tripled), numbers * 3)
+
+
+def copy_from_and_to_pageable_memory(ones, other):
+    other[: 4 * MIB].copy_(torch.full([4 * MIB], 3.0))
+    return other[: 4 * MIB].cpu(), 3
+
+
+def copy_after_a_slow_kernel(ones, other):
+    hold(torch.cuda.current_stream())
+    return other[: 4 * MIB].copy_(ones[: 4 * MIB]), 1
+
+
+def multiply_with_cublas(ones, other):
+    square = ones[:MIB].view(1024, 1024)
+    return torch.mm(square, square, out=other[:MIB].view(1024, 1024)), 1024
+
+
+def convolve_with_cudnn(ones, other):
+    image, filters = ones[: 3 * 64 * 64].view(1, 3, 64, 64), ones[: 8 * 27].view(8, 3, 3, 3)
+    return torch.conv2d(image, filters), 27
+
+
+def add_atomically(ones, other):
+    index = torch.zeros(4096, dtype=torch.long, device="cuda")
+    return other[:1].zero_().index_add_(0, index, ones[:4096]), 4096
+
+
+def add_with_triton(ones, other):
+    return other[:MIB].copy_(torch.compile(lambda numbers: numbers * 2 + 1)(ones[:MIB])), 3
+
+
+def add_with_cupy(ones, other):
+    cupy = pytest.importorskip("cupy")
+    cupy.add(cupy.from_dlpack(ones[:MIB]), 1, out=cupy.from_dlpack(other[:MIB]))
+    return other[:MIB], 2
+
+
+@pytest.mark.not_installed
+@pytest.mark.parametrize(
+    "operation",
+    [
+        copy_from_and_to_pageable_memory,
+        copy_after_a_slow_kernel,
+        multiply_with_cublas,
+        convolve_with_cudnn,
+        add_atomically,
+        pytest.param(add_with_triton, marks=gpu_only),
+        pytest.param(add_with_cupy, marks=gpu_only),
+    ],
+)
+def test_libraries_work_on_tensors_that_have_overflowed(operation):
+    unfrag.torch.install(budget="128MiB", overflow="1GiB")
+    warnings.filterwarnings("ignore", "unfrag")
+    ones, other = (torch.empty(40 * MIB, device="cuda") for _ in range(2))
+    assert unfrag.allocator(0).stats()["overflow_live_bytes"] == ones.nbytes + other.nbytes
+    ones[: 4 * MIB].copy_(torch.ones(4 * MIB))
+    result, expected = operation(ones, other)
+    right = (result.cpu() == expected).all()
+    assert right or not (KERNELS_RUN or operation.__name__.startswith("copy"))
+    assert_sound()
