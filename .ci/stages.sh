@@ -1,11 +1,12 @@
 # shellcheck shell=bash disable=SC2154
-# The stages of `./run test --all` and `./run lint`. Sourced by ./run after setup.sh.
+# The stages of `./run test --all` and `./run lint`. Sourced by ./run after wheel.sh.
 #
 # A stage is a function stage_NAME, which stops at its first error. What it must install or download
 # goes in needs_NAME, which also runs ahead of time, while the main build keeps the cores busy.
 
 # Longest first, so that no core idles at the end.
-test_stages=(asan torch_newest torch_oldest tsan tests torch_as_on_a_gpu peers libtorch nvcc python bundle)
+test_stages=(asan torch_newest torch_oldest tsan tests torch_as_on_a_gpu peers libtorch nvcc python bundle
+  image)
 lint_stages=(clang_tidy clang_format python_lint shellcheck)
 
 make_scratch() {
@@ -62,21 +63,36 @@ stage_tsan() {
     sanitize tsan -fsanitize=thread tool model
 }
 
-# With these, and a build folder as deep as build/ is, the compiler cache serves pip's builds.
-pip_building() {
-  need_wheels pip 'pip>=24' || return
-  python3 "$downloads/pip/pip" "$@" --quiet --config-settings build-dir=build-wheel \
-    --config-settings cmake.define.UNFRAG_CUDA_INCLUDE_DIR="$CUDA_HOME/include"
+# The oldest and the newest supported.
+tested_torch() { supported_torch | sed -n '1p;$p'; }
+
+needs_wheel() {
+  local versions
+  mapfile -t versions < <(tested_torch)
+  need_wheel_tools && need_torch_releases "${versions[@]}"
 }
 
 # Builds the wheel once for each run, and prints its path.
 wheel() (
+  local versions
   take_turns "$scratch/wheel"
-  [[ -d $scratch/wheel ]] || pip_building wheel --wheel-dir "$scratch/wheel" . >&2 || return
+  mapfile -t versions < <(tested_torch)
+  [[ -d $scratch/wheel ]] || make_wheel "$scratch/wheel" "${versions[@]}" >&2 || return
   ls "$scratch"/wheel/*.whl
 )
 
-needs_python() { need_wheels python-tests pytest 'cupy-cuda13x==14.*'; }
+needs_image() { needs_wheel && needs_torch_newest; }
+stage_image() {
+  local python path
+  python=$(torch_python newest)
+  path=$(wheel)
+  "$python" tests/packaging/image.py docs/install.md "$path"
+}
+
+needs_python() {
+  need_wheel_tools
+  need_wheels python-tests pytest 'cupy-cuda13x==14.*'
+}
 stage_python() {
   # A git URL of the working tree as it is, committed or not.
   git init --quiet "$scratch/origin"

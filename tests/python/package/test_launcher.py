@@ -1,7 +1,9 @@
 """The ways to switch unfrag on, with a stand-in for CuPy that reports when it is hooked."""
 
+import json
 import os
 import re
+import subprocess
 import sys
 import zipapp
 
@@ -17,6 +19,7 @@ installed_only = pytest.mark.skipif(not _settings._has_pth_file(), reason="needs
 def host(tmp_path):
     (tmp_path / "cupy.py").write_text(
         "import os, types\n"
+        "__version__ = '14.0.0'\n"
         "hooked = []\n"
         "seen_at_import = os.getenv('SET_BY_SCRIPT')\n"
         "cuda = types.SimpleNamespace(set_allocator=hooked.append, get_allocator=lambda: str)\n"
@@ -118,7 +121,7 @@ def test_the_host_is_hooked_at_its_import_and_no_sooner(python):
     assert python("-m", "unfrag", "-m", "script") == expected
 
 
-@pytest.mark.parametrize(("variable", "hooks"), [("", 1), ("OFF", 0)])
+@pytest.mark.parametrize(("variable", "hooks"), [("", 1), ("OFF", 0), ("0", 0), ("none", 0)])
 def test_spawned_workers_are_hooked_too(python, variable, hooks):
     script = """
         import multiprocessing, cupy
@@ -152,3 +155,80 @@ def test_mistakes_stop_it_before_the_script_runs(python):
     assert all(word in error for word in ("UNFRAG", "bugdet", "budget"))
     assert "no such file" in python("-m", "unfrag", "missing.py", status=2)
     assert "usage" in python("-m", "unfrag", status=2)
+
+
+@installed_only
+@pytest.mark.parametrize(
+    ("environment", "cause"),
+    [
+        ({"UNFRAG_ENABLE": "1", "UNFRAG": "bugdet=1GiB"}, "variable UNFRAG: .*bugdet"),
+        ({"UNFRAG": "bugdet=1GiB"}, "variable UNFRAG: .*bugdet"),
+        ({"UNFRAG": "1"}, "set UNFRAG_ENABLE=1"),
+        ({"UNFRAG_ENABLE": "ture"}, "UNFRAG_ENABLE must be .* 'ture'"),
+    ],
+)
+def test_a_mistake_in_a_variable_stops_every_import_of_a_framework(python, environment, cause):
+    script = """
+        try:
+            import cupy
+        except Exception:
+            import cupy
+    """
+    assert re.search(cause, python(script=script, status=1, **environment).splitlines()[-1])
+    assert python("-c", "print('other programs run')", **environment) == "other programs run\n"
+
+
+@installed_only
+def test_options_alone_draw_one_warning_when_memory_is_first_asked_for(python):
+    script = """
+        import warnings, cupy
+        cupy.cuda.get_allocator = lambda: cupy.hooked[-1]
+        first = cupy.hooked[-1]
+        with warnings.catch_warnings(record=True) as warned:
+            print(first(1), first(2), cupy.hooked[-1] is str, len(warned), warned[0].message)
+    """
+    said = python(script=script, UNFRAG="budget=1GiB")
+    assert re.match("1 2 True 1 unfrag is off for cupy: UNFRAG=budget=1GiB.*UNFRAG_ENABLE=1", said)
+    assert python("-c", HOOKS, UNFRAG="budget=1GiB", UNFRAG_ENABLE="0") == "0\n"
+    assert python("-m", "unfrag", "script.py", script=HOOKS, UNFRAG="budget=1GiB") == "1\n"
+
+
+def doctor(tmp_path, *arguments, **environment):
+    command = [sys.executable, "-m", "unfrag", "doctor", "--device", "sim", *arguments]
+    environment = os.environ | environment
+    return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("environment", "status", "reason"),
+    [
+        ({"UNFRAG_ENABLE": "1"}, 0, None),
+        ({}, 0, "Set UNFRAG_ENABLE=1"),
+        ({"UNFRAG_ENABLE": "1", "UNFRAG": "off"}, 0, "UNFRAG switches it off"),
+        ({"UNFRAG_ENABLE": "1", "UNFRAG": "bugdet=1GiB"}, 1, "bugdet"),
+    ],
+)
+def test_the_doctor_says_whether_a_framework_would_use_it(tmp_path, environment, status, reason):
+    done = doctor(tmp_path, "--json", **environment)
+    report = json.loads(done.stdout)
+    cupy = report["frameworks"]["cupy"]
+    assert done.returncode == status and report["probes"]
+    assert (cupy["version"], cupy["uses_unfrag"]) == ("14.0.0", reason is None)
+    assert cupy["reason"] is None if reason is None else reason in cupy["reason"]
+
+
+def test_the_doctor_outlives_a_framework_that_crashes(tmp_path):
+    (tmp_path / "torch.py").write_text("import os; os.kill(os.getpid(), 9)")
+    done = doctor(tmp_path, UNFRAG_ENABLE="1")
+    assert done.returncode == 1
+    assert "PyTorch would not use unfrag: a trial ended with Killed" in done.stdout
+    assert "CuPy 14.0.0 would use unfrag" in done.stdout
+
+
+def test_the_doctor_passes_on_a_refusal(tmp_path):
+    done = doctor(tmp_path, "--no-such-flag")
+    assert (done.returncode, done.stdout) == (2, "") and "--no-such-flag" in done.stderr
+
+
+def test_compiling_names_a_folder_that_is_not_pytorch(python):
+    assert "not the folder" in python("-m", "unfrag", "compile", "--torch", ".", status=2)

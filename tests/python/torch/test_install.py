@@ -4,6 +4,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import warnings
 
 import pytest
 import torch
@@ -26,23 +27,6 @@ def run_script(folder, *launcher, **environment):
     script.write_text(textwrap.dedent(SCRIPT))
     command = [sys.executable, *launcher, str(script), "--flag"]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
-
-
-def test_eight_ranks_compile_once_and_say_so(tmp_path):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path)
-
-    def rank(number):
-        with open(tmp_path / f"{number}.log", "w") as sys.stderr:
-            unfrag.torch.install()
-        sys.stderr = sys.__stderr__
-        return torch.cuda.get_allocator_backend()
-
-    ranks = [Child(rank, number) for number in range(8)]
-    assert [one.result() for one in ranks] == ["unfrag"] * 8
-    os.environ["CXX"] = "false"
-    assert Child(rank, "later").result() == "unfrag"
-    said = "".join(log.read_text() for log in tmp_path.glob("*.log"))
-    assert said.count("\n") == 1 and "compiling the adapter for PyTorch" in said
 
 
 def test_an_unchanged_script_runs_and_exits_quietly(tmp_path):
@@ -115,23 +99,6 @@ def test_too_late_is_an_error_and_harms_nothing():
     with pytest.raises(unfrag.FailedPreconditionError, match=r"too late.*restart the kernel"):
         unfrag.torch.install()
     assert is_marked(tensor, 1) and torch.cuda.get_allocator_backend() == "native"
-
-
-@pytest.mark.parametrize("version", ["2.10.0", "3.0.0a0+git"])
-def test_an_unknown_pytorch_is_an_error(version):
-    torch.__version__ = version
-    with pytest.raises(unfrag.UnavailableError, match=r"supports PyTorch 2\.11 to"):
-        unfrag.torch.install()
-
-
-@pytest.mark.parametrize(
-    ("compiler", "message"), [("no-such-compiler", "install g"), ("false", "did not compile")]
-)
-def test_a_missing_or_failing_compiler_is_an_error(tmp_path, compiler, message):
-    os.environ.update(XDG_CACHE_HOME=str(tmp_path), CXX=compiler)
-    with pytest.raises(unfrag.UnavailableError, match=message):
-        unfrag.torch.install()
-    assert not list(tmp_path.rglob("*.so"))
 
 
 @pytest.mark.parametrize("prefix", ["TORCH_", ""])
@@ -218,7 +185,6 @@ def test_a_child_gets_the_allocator_and_its_options():
     ("obstacle", "reason"),
     [
         ({"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}, "no allocator at all"),
-        ({"UNFRAG": "bugdet=1GiB"}, "bugdet"),
         pytest.param("vmm=no", "lacks virtual memory", marks=simulator_only),
         pytest.param("vmm=refused", "lacks virtual memory", marks=simulator_only),
     ],
@@ -230,6 +196,29 @@ def test_the_variable_warns_once_and_steps_aside_where_unfrag_cannot_run(obstacl
         _hooks.follow_environment()
         assert is_marked(mark(empty(MIB), 1), 1)
     assert len(warned) == 1 and torch.cuda.get_allocator_backend() == "native"
+
+
+def test_a_mistyped_option_is_an_error_under_the_variable_too():
+    os.environ.update(UNFRAG_ENABLE="1", UNFRAG="bugdet=1GiB")
+    with pytest.raises(unfrag.InvalidArgumentError, match=r"variable UNFRAG.*bugdet"):
+        _hooks.follow_environment()
+
+
+def test_options_that_go_unused_draw_a_warning_as_cuda_starts():
+    os.environ["UNFRAG"] = "budget=1GiB"
+    _hooks.follow_environment()
+    with pytest.warns(UserWarning, match=r"off for torch: UNFRAG=budget=1GiB.*UNFRAG_ENABLE=1"):
+        empty(MIB)
+    assert torch.cuda.get_allocator_backend() == "native"
+
+
+def test_options_that_wait_for_install_draw_no_warning():
+    os.environ["UNFRAG"] = "budget=1GiB"
+    warnings.simplefilter("error")
+    _hooks.follow_environment()
+    unfrag.torch.install()
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(2048 * MIB)
 
 
 def test_it_cannot_be_switched_off_while_running():

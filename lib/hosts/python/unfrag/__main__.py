@@ -16,27 +16,21 @@ import shutil
 import sys
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
-from typing import NoReturn
 
 from unfrag import _command, _hooks, _settings
 from unfrag._errors import Error
-
-
-def _refuse(reason: object) -> NoReturn:
-    print(f"unfrag: {reason}", file=sys.stderr)
-    sys.exit(2)
 
 
 def _switch_on() -> None:
     if _settings.switched_off():
         return
     try:
-        _settings.configure({})
+        _settings.check()
     except Error as error:
-        _refuse(error)
-    for host in _settings.HOSTS:
-        _hooks.install_on_import(host, optional=False)
-        _settings.pass_to_children(host, {})
+        _command.refuse(error)
+    for framework in _settings.FRAMEWORKS:
+        _hooks.install_on_import(framework, optional=False)
+        _settings.pass_to_children(framework, {})
 
 
 def _is_python(path: str) -> bool:
@@ -91,22 +85,22 @@ def main() -> None:
     if as_module:
         del arguments[0]
     elif arguments == ["--version"]:
-        _command.run_tool(arguments)
+        _command.run(arguments)
     if not arguments or arguments[0].startswith("-"):
-        _refuse(f"name a program to run\n\n{__doc__}")
+        _command.refuse(f"name a program to run\n\n{__doc__}")
 
     program = arguments[0]
     if as_module or _is_python(program):
         _switch_on()
         sys.argv = arguments
         _run_module(program, alter_argv=True) if as_module else _run_script(program)
-    elif program in _command.TOOL_COMMANDS:
-        _command.run_tool(arguments)
+    elif program in _command.COMMANDS:
+        _command.run(arguments)
     elif executable := shutil.which(program) or shutil.which(os.path.abspath(program)):
         _switch_on()
         _command.become(executable, arguments)
     else:
-        _refuse(f"cannot run {program!r}: no such file, and no such program on PATH\n\n{__doc__}")
+        _command.refuse(f"cannot run {program!r}: no such file, nor program on PATH\n\n{__doc__}")
 
 
 if __name__ == "__main__":

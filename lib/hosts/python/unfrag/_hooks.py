@@ -1,34 +1,45 @@
-"""Installs the allocator in each host as soon as a program has imported it.
+"""Installs the allocator in each framework as soon as a program has imported it.
 
-Importing the hosts ourselves would be simpler, but scripts set environment variables first.
+Importing the frameworks ourselves would be simpler, but scripts set environment variables first.
 """
 
+import contextlib
+import enum
 import importlib
 import importlib.util
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from unfrag import _settings
+from unfrag._errors import InvalidArgumentError, UnavailableError
 
 
-class _HostWatcher:
-    """An entry of sys.meta_path that acts once a host is loaded, and its adapter is not loading."""
+class _Wish(enum.IntEnum):
+    """How much the user wants unfrag in a framework."""
 
-    def __init__(self, host: str) -> None:
-        self.host = host
-        self.optional = True
-        self._adapter = f"unfrag.{host}"
+    UNSTATED = 0  # They gave options and nothing else, and must hear if those go unused.
+    IF_POSSIBLE = 1  # A failure is a warning, and the framework keeps its own allocator.
+    REQUIRED = 2
+
+
+class _Watcher:
+    """An entry of sys.meta_path that acts once a framework is loaded, and its adapter is not."""
+
+    def __init__(self, framework: str) -> None:
+        self.framework = framework
+        self.wish = _Wish.UNSTATED
+        self._granted: _Wish | None = None
+        self._adapter = f"unfrag.{framework}"
         self._searching = False
         self._loading = 0
-        self._installed = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if self._installed or self._searching or name not in (self.host, self._adapter):
+        if self._done() or self._searching or name not in (self.framework, self._adapter):
             return None
         self._searching = True
         try:
@@ -41,26 +52,37 @@ class _HostWatcher:
         return spec
 
     def load(self, loader: Any, module: ModuleType) -> None:
+        # Before the import: PyTorch cannot be imported again after an error at its end.
+        with contextlib.suppress(UnavailableError):  # Installing will say so.
+            _settings.check()
         self._loading += 1
         try:
             loader.exec_module(module)
         finally:
             self._loading -= 1
-        self.install_if_ready()
+        self.act_if_ready()
 
-    def install_if_ready(self) -> None:
-        if not self._installed and self._loading == 0 and self.host in sys.modules:
-            self._installed = True
-            try:
-                importlib.import_module(self._adapter)._take_over(optional=self.optional)
-            except Exception as error:
-                if not self.optional:
-                    raise
-                _settings.warn_that_it_is_off(self.host, error)
+    def act_if_ready(self) -> None:
+        if self._done() or self._loading > 0 or self.framework not in sys.modules:
+            return
+        self._granted = self.wish
+        if self.wish == _Wish.UNSTATED:
+            _at_first_use(self.framework, lambda: _settings.warn_of_unused_options(self.framework))
+            return
+        optional = self.wish == _Wish.IF_POSSIBLE
+        try:
+            importlib.import_module(self._adapter)._take_over(optional=optional)
+        except Exception as error:
+            if not optional or isinstance(error, InvalidArgumentError):
+                raise
+            _settings.warn_that_it_is_off(self.framework, error)
+
+    def _done(self) -> bool:
+        return self._granted is not None and self._granted >= self.wish
 
 
 class _WatchedLoader:
-    def __init__(self, loader: Any, watcher: _HostWatcher) -> None:
+    def __init__(self, loader: Any, watcher: _Watcher) -> None:
         self._loader = loader
         self._watcher = watcher
 
@@ -74,20 +96,43 @@ class _WatchedLoader:
         self._watcher.load(self._loader, module)
 
 
-_watchers: dict[str, _HostWatcher] = {}
+def _at_first_use(framework: str, action: Callable[[], None]) -> None:
+    """Waits until GPU memory is asked for: before that, the program may yet call install()."""
+    cuda = sys.modules[framework].cuda
+    if framework == "torch":
+        cuda._lazy_call(action)
+        return
+    cupys_own = cuda.get_allocator()
+
+    def allocate_once(size: int) -> Any:
+        if cuda.get_allocator() is allocate_once:
+            cuda.set_allocator(cupys_own)
+            action()
+        return cupys_own(size)
+
+    cuda.set_allocator(allocate_once)
 
 
-def install_on_import(host: str, *, optional: bool) -> None:
-    """If `optional`, a failure is a warning, and the host keeps its own allocator."""
-    if host not in _watchers:
-        _watchers[host] = _HostWatcher(host)
-        sys.meta_path.insert(0, _watchers[host])
-    _watchers[host].optional &= optional
-    _watchers[host].install_if_ready()
+_watchers: dict[str, _Watcher] = {}
+
+
+def _watch(framework: str, wish: _Wish) -> None:
+    if framework not in _watchers:
+        _watchers[framework] = _Watcher(framework)
+        sys.meta_path.insert(0, _watchers[framework])
+    watcher = _watchers[framework]
+    watcher.wish = max(watcher.wish, wish)
+    watcher.act_if_ready()
+
+
+def install_on_import(framework: str, *, optional: bool) -> None:
+    _watch(framework, _Wish.IF_POSSIBLE if optional else _Wish.REQUIRED)
 
 
 def follow_environment() -> None:
-    """Runs as Python starts, if UNFRAG_ENABLE is set."""
-    if not _settings.switched_off():
-        for host in _settings.enabled_hosts():
-            install_on_import(host, optional=True)
+    """Runs as Python starts, if UNFRAG_ENABLE or UNFRAG is set."""
+    for framework in _settings.enabled_frameworks():
+        install_on_import(framework, optional=True)
+    if not _settings.enable_variable() and not _settings.switched_off():
+        for framework in _settings.FRAMEWORKS:
+            _watch(framework, _Wish.UNSTATED)

@@ -1,6 +1,7 @@
 """Loads the compiled adapter and calls the functions of adapter/exports.cc."""
 
 import ctypes
+from pathlib import Path
 
 import torch
 
@@ -16,21 +17,20 @@ def installed() -> bool:
 
 
 def install(*, optional: bool) -> None:
-    global _library
-    library = _library or _load()
+    library = _library or load(_build.adapter_library())
     _call(library, "install_optionally" if optional else "install")
-    _library = library
 
 
-def _load() -> ctypes.CDLL:
+def load(path: Path) -> ctypes.CDLL:
+    global _library
     _native.library()  # The adapter finds it by name once it is loaded.
-    path = _build.adapter_library()
     try:
-        return ctypes.CDLL(str(path))
+        _library = ctypes.CDLL(str(path))
     except OSError as error:
         raise UnavailableError(
             f"cannot load the PyTorch adapter: {error}. Delete that file to have it compiled again"
         ) from None
+    return _library
 
 
 def require() -> ctypes.CDLL:
