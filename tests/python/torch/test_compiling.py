@@ -53,8 +53,14 @@ def test_eight_ranks_compile_once_and_say_so(tmp_path):
 
 def test_compiling_ahead_of_time_leaves_no_need_for_a_compiler_or_a_cache(tmp_path):
     compile_by_copying(tmp_path)
+    _compiler._PACKAGE = _compiler.PACKAGED_ADAPTERS
+    record = tmp_path / "unfrag-1.dist-info" / "RECORD"
+    record.parent.mkdir()
+    record.touch()
     with pytest.raises(SystemExit, match="0"):
         _command.run(["compile"])
+    recorded = {tmp_path / line.rstrip(",") for line in record.read_text().split()}
+    assert recorded == set((tmp_path / "package").iterdir())
     os.environ["CXX"] = "false"
     unfrag.torch.install()
     assert is_marked(mark(empty(MIB), 1), 1) and torch.cuda.get_allocator_backend() == "unfrag"
@@ -100,6 +106,14 @@ def test_a_newer_pytorch_that_fails_the_check_keeps_its_allocator(tmp_path):
         unfrag.torch.install()
     assert torch.cuda.get_allocator_backend() == "native"
     assert not list((tmp_path / "cache").rglob("*.so"))
+
+    os.environ["CXX"] = "false"
+    with pytest.raises(unfrag.UnavailableError, match=r"(?s)failed the self-check.*try again now"):
+        unfrag.torch.install()
+    (failure,) = tmp_path.rglob("*.failed")
+    os.utime(failure, (0, 0))
+    with pytest.raises(unfrag.UnavailableError, match="did not compile"):
+        unfrag.torch.install()
 
 
 def test_an_older_pytorch_is_an_error():

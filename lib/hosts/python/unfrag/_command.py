@@ -64,7 +64,7 @@ def _compile(arguments: list[str]) -> NoReturn:
     adapters = _compiler.PACKAGED_ADAPTERS
     try:
         pytorch = _compiler.Pytorch.at(folder)
-        adapter = _compiler.find(pytorch, adapters) or _compiler.compile_into(pytorch, adapters)
+        adapter = _compiler.find(pytorch, adapters) or _compiler.compile_into_package(pytorch)
     except Error as error:
         refuse(error)
     except OSError as error:

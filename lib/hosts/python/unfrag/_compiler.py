@@ -62,7 +62,7 @@ class Pytorch:
 
     @property
     def minor_version(self) -> tuple[int, ...]:
-        return tuple(int(part) for part in re.findall(r"\d+", self.version)[:2])
+        return _minor_version(self.version)
 
     @property
     def cuda_major(self) -> str:
@@ -71,6 +71,10 @@ class Pytorch:
     @property
     def include(self) -> Path:
         return self.folder / "include"
+
+
+def is_untested(version: str) -> bool:
+    return _minor_version(version) > NEWEST
 
 
 def find(pytorch: Pytorch, folder: Path) -> Path | None:
@@ -93,11 +97,21 @@ def compile_into(pytorch: Pytorch, folder: Path) -> Path:
         _say(f"compiling the adapter for PyTorch {pytorch.version}, once, into {folder}")
         library = Path(scratch, "adapter.so")
         headers = _run_compiler(pytorch, library)
-        if pytorch.minor_version > NEWEST:
+        if is_untested(pytorch.version):
             _check_untested(pytorch, library)
         adapter = folder / _name(_name_prefix(pytorch), pytorch, headers)
         adapter.with_suffix(".txt").write_text("".join(f"{header}\n" for header in headers))
         return library.replace(adapter)  # Nobody sees half a file, or one that failed its check.
+
+
+def compile_into_package(pytorch: Pytorch) -> Path:
+    adapter = compile_into(pytorch, PACKAGED_ADAPTERS)
+    # Files that pip does not know of would outlast uninstalling, and `import unfrag` still succeed.
+    for record in _PACKAGE.parent.glob("unfrag-*.dist-info/RECORD"):
+        with record.open("a") as installed_files:
+            for path in (adapter, adapter.with_suffix(".txt")):
+                print(f"{os.path.relpath(path, _PACKAGE.parent)},,", file=installed_files)
+    return adapter
 
 
 def compiler_flags(pytorch: Pytorch) -> list[str]:
@@ -129,6 +143,10 @@ def _name(prefix: str, pytorch: Pytorch, headers: list[str]) -> str:
 
 def _digest(parts: Iterable[bytes]) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
+def _minor_version(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", version)[:2])
 
 
 def _dotted(version: tuple[int, ...]) -> str:

@@ -90,6 +90,8 @@ def _describe(framework: str, verdict: _Verdict) -> str:
         lines = [f"{name} would use unfrag. With no GPU, only switching it on was tried."]
     else:
         lines = [f"{name} would use unfrag. A self-check passed on {verdict.ran_on}."]
-    if verdict.adapter is not None and Path(verdict.adapter).parent != _compiler.PACKAGED_ADAPTERS:
+    if verdict.adapter and _compiler.is_untested(str(verdict.version)):
+        lines.append("  This version is newer than any that unfrag was tested with.")
+    if verdict.adapter and Path(verdict.adapter).parent != _compiler.PACKAGED_ADAPTERS:
         lines.append("  Its adapter is in this user's cache. `unfrag compile` makes one for all.")
     return "\n".join(lines)

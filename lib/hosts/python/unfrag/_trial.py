@@ -11,6 +11,7 @@ import os
 import signal
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 from unfrag import _native
@@ -84,7 +85,10 @@ def _try_torch(outcome: Outcome, device: int | None, adapter: str) -> None:
 
     outcome.adapter = adapter or str(_build.adapter_library())
     _adapter.load(Path(outcome.adapter))
-    install()
+    with warnings.catch_warnings(record=True) as warned:
+        warnings.simplefilter("always")
+        if not install():
+            raise Error(warned[-1].message)  # It stepped aside, and said why.
     if device is not None and (torch.version.cuda.startswith(_SIMULATED_CUDA) or not _simulated()):
         outcome.ran_on = "the simulator" if _simulated() else f"GPU {device}"
         _self_check.run(device)
@@ -120,8 +124,9 @@ def _main(framework: str, wanted: str, adapter: str) -> None:
             else:
                 _try_cupy(outcome, device)
         except Exception as error:
+            stage = "" if outcome.version else "it cannot be imported: "
             kind = "" if isinstance(error, Error) else f"{type(error).__name__}: "
-            outcome.problem = f"{kind}{error}"
+            outcome.problem = f"{stage}{kind}{error}"
         json.dump(dataclasses.asdict(outcome), answer)
 
 

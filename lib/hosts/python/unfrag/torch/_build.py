@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,8 @@ import torch
 
 from unfrag import _compiler
 from unfrag._errors import UnavailableError
+
+_SECONDS_BETWEEN_TRIES = 3600
 
 
 def adapter_library() -> Path:
@@ -33,13 +36,27 @@ def _from_cache(pytorch: _compiler.Pytorch) -> Path:
             return found
         cache.mkdir(parents=True, exist_ok=True)
         with _one_at_a_time(cache / f"{pytorch.version}.lock"):
-            return _compiler.find(pytorch, cache) or _compiler.compile_into(pytorch, cache)
+            return _compiler.find(pytorch, cache) or _compile(pytorch, cache)
     except OSError as error:
         raise UnavailableError(
             f"no adapter in this package fits PyTorch {pytorch.version}, and one cannot be written "
             f"to {cache} ({error.strerror}). Run `unfrag compile` as the user who installed "
             "unfrag, or set XDG_CACHE_HOME to a folder that you can write to"
         ) from None
+
+
+def _compile(pytorch: _compiler.Pytorch, cache: Path) -> Path:
+    if not _compiler.is_untested(pytorch.version):
+        return _compiler.compile_into(pytorch, cache)
+    # It may well fail, and a job's ranks and workers must not each take their turn to find out.
+    failure = cache / f"{pytorch.version}.failed"
+    if failure.exists() and time.time() < failure.stat().st_mtime + _SECONDS_BETWEEN_TRIES:
+        raise UnavailableError(f"{failure.read_text()}\nTo try again now, delete {failure}")
+    try:
+        return _compiler.compile_into(pytorch, cache)
+    except UnavailableError as error:
+        failure.write_text(str(error))
+        raise
 
 
 @contextlib.contextmanager
