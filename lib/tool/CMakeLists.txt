@@ -15,8 +15,10 @@ unfrag_add_tool_library(gpu ${CMAKE_DL_LIBS})
 target_compile_definitions(unfrag_gpu PRIVATE UNFRAG_INSTALL_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 unfrag_add_tool_library(trace absl::flat_hash_map absl::flat_hash_set
                         nlohmann_json::nlohmann_json ZLIB::ZLIB)
-unfrag_add_tool_library(workloads unfrag_trace)
-unfrag_add_tool_library(replay unfrag unfrag_gpu unfrag_trace absl::btree)
+unfrag_add_tool_library(workloads unfrag unfrag_trace)
+unfrag_add_tool_library(replay unfrag unfrag_gpu unfrag_trace absl::btree absl::cleanup
+                        Threads::Threads)
+unfrag_add_tool_library(stress unfrag_replay unfrag_workloads)
 unfrag_add_tool_library(doctor unfrag unfrag_gpu)
 unfrag_add_tool_library(report unfrag_replay nlohmann_json::nlohmann_json)
 
@@ -33,6 +35,7 @@ const absl::string_view unfrag::tool::@constant@("@bytes@", @size@);
   target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${constant}.cc)
 endfunction()
 
+unfrag_embed(unfrag_gpu kPatternPtx gpu/pattern.ptx)
 unfrag_embed(unfrag_doctor kDoctorPtx doctor/kernels.ptx)
 unfrag_embed(unfrag_report kPageHtml report/page.html)
 unfrag_embed(unfrag_report kPageCss report/page.css)
@@ -42,11 +45,10 @@ file(GLOB sources CONFIGURE_DEPENDS cli/*.cc)
 add_executable(unfrag_tool ${sources})
 unfrag_configure_target(unfrag_tool)
 set_target_properties(unfrag_tool PROPERTIES OUTPUT_NAME unfrag)
-target_link_libraries(unfrag_tool PRIVATE unfrag_doctor unfrag_report unfrag_workloads CLI11::CLI11)
+target_link_libraries(unfrag_tool PRIVATE unfrag_doctor unfrag_report unfrag_stress CLI11::CLI11)
 if(TARGET unfrag_sim)
   add_dependencies(unfrag_tool unfrag_sim)
 endif()
-unfrag_embed(unfrag_tool kDemoTrace ../../perf/traces/vit-infer.csv.gz)
 target_compile_definitions(unfrag_tool PRIVATE UNFRAG_VERSION="${PROJECT_VERSION}")
 # Parsing flags and printing results take no time to run, but long to optimise.
 target_compile_options(unfrag_tool PRIVATE -O0)

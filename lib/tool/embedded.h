@@ -7,11 +7,11 @@
 
 namespace unfrag::tool {
 
-extern const absl::string_view kDemoTrace;
 extern const absl::string_view kDoctorPtx;
 extern const absl::string_view kPageHtml;
 extern const absl::string_view kPageCss;
 extern const absl::string_view kPageJs;
+extern const absl::string_view kPatternPtx;
 
 }  // namespace unfrag::tool
 

@@ -131,6 +131,18 @@ TEST_F(Doctor, ShowsADifferenceAndFailsOnlyIfItMatters) {
   ExpectNothingLeft();
 }
 
+// An H100 accepted these two, and confirmed every other assumption.
+TEST_F(Doctor, ExpectsACardToBeLenientWhereTheH100Was) {
+  std::vector<int> lenient;
+  for (const std::span<const Probe> probes : {MemoryProbes(), StreamProbes(), HostChunkProbes()}) {
+    for (const Probe& probe : probes) {
+      const ProbeResult result = {&probe, Finding::Whether(false), Finding::Whether(true)};
+      if (probe.role == Probe::Role::kAssumed && !result.Disagrees()) lenient.push_back(probe.rule);
+    }
+  }
+  EXPECT_THAT(lenient, ElementsAre(27, 75));
+}
+
 TEST_F(Doctor, NamesEachCallThatWaitsForAKernel) {
   for (const auto& [settings, rules] :
        {std::pair("vmm_waits=yes", std::vector{28, 29}), {"vmm_waits=all", {28, 28, 29, 29, 29}}}) {

@@ -5,7 +5,7 @@ unfrag_add_test(tool_test SOURCES csv_trace_test.cc replay_test.cc
 # builds cover the libraries beneath the command, and are spared its long compilation.
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize=")
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
-  foreach(name command_test snapshot_test failure_test overflow_test browser_test)
+  foreach(name command_test stress_test snapshot_test failure_test overflow_test browser_test)
     add_test(NAME tool_${name} COMMAND Python3::Interpreter -B ${name}.py
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
     set_tests_properties(tool_${name} PROPERTIES SKIP_RETURN_CODE 77

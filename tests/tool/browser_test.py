@@ -94,6 +94,13 @@ class BrowserTest(ToolTest):
         self.assertLess({"withHost", "overflowed"}, set(seen["series"]))
         self.assertIn("Served 768.00 MiB from host memory", seen["chartTip"])
 
+    def test_shows_trims(self):
+        seen = self.look(
+            self.write(f"{HEADER}alloc,0,{64 * MIB},0\nfree,0,,\n# trim: keep 0 bytes\n")
+        )
+        self.assertLess({"trims", "released"}, set(seen["series"]))
+        self.assertRegex(seen["chartTip"], "emptied the cache 1.\nGave back 64.00 MiB")
+
     def test_names_from_the_file_stay_text(self):
         frames = [
             {"name": "unwind", "filename": "??", "line": 0},
@@ -110,6 +117,7 @@ class BrowserTest(ToolTest):
     def test_shows_a_state_with_no_history(self):
         seen = self.look(DATA / "version1.json")
         self.assertIn("Where the memory is in the snapshot", seen["text"])
+        self.assertRegex(seen["text"], r"(?s)in the snapshot.*Rounding of live blocks\s+256 B")
         self.assertNotIn("Memory over time", seen["text"])
         self.assertIn("weights", seen["mapTip"])
 

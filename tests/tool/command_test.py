@@ -12,8 +12,6 @@ import unittest
 
 from harness import CHECKERBOARD, DATA, HEADER, MIB, TOOL, TRACES, ToolTest
 
-LONG_JOBS = ["prefetch", "pipeline", "hooks", "kv-cache", "eviction"]
-
 
 class ReplayTest(ToolTest):
     def test_counts_what_a_remap_costs(self):
@@ -73,6 +71,20 @@ class ReplayTest(ToolTest):
         results = [self.json("replay", repeated(n), "--capacity", capacity) for n in (20, 40)]
         self.assertEqual(results[0]["driver"], results[1]["driver"])
 
+    def test_the_default_device_is_a_real_card_where_one_has_room(self):
+        for gibibytes, expected in (1, 80), (64, 80), (65, 141), (200, 400):
+            trace = self.write(f"{HEADER}alloc,0,{gibibytes << 30},0\n")
+            self.assertEqual(self.json("replay", trace)["capacity_bytes"], expected << 30)
+
+    def test_a_trim_is_carried_out_and_shown(self):
+        step = f"alloc,0,{256 * MIB},0\nfree,0,,\n# trim: keep {64 * MIB} bytes\nstep,,,\n"
+        trace = self.write(HEADER + step)
+        for command in "replay", "fit", "report":
+            result = self.json(command, trace)
+            self.assertEqual((result["trims"], result["released_bytes"]), (1, 192 * MIB))
+            text = self.unfrag(command, trace).stdout
+            self.assertRegex(text, r"Trims +1\n +Given back +192.00 MiB")
+
     def test_version_1_stays_readable(self):
         result = self.json("replay", DATA / "version1.csv", "--verify")
         self.assertEqual(result["peak_live_bytes"], 100000000 + 4096)
@@ -118,31 +130,6 @@ class FitTest(ToolTest):
             self.unfrag(*arguments, smallest - 2 * MIB, status=1)
 
 
-class StressTest(ToolTest):
-    def test_every_workload_verifies_and_the_run_repeats(self):
-        result = self.json("stress", "--steps", 4, "--seed", 3)
-        runs = {run["workload"]: run for run in result["workloads"]}
-        self.assertEqual(
-            list(runs), ["transformer", "vision", "serving", "checkerboard", *LONG_JOBS]
-        )
-        self.assertTrue(all(run["completed"] and run["verify"] for run in runs.values()))
-        self.assertEqual(result["remapped_bytes"], sum(r["remapped_bytes"] for r in runs.values()))
-        again = self.json("stress", "--steps", 4, "--seed", 3, "--workload", "serving")
-        self.assertEqual(again["workloads"], [runs["serving"]])
-
-    def test_a_workload_serves_as_a_trace(self):
-        run = self.json("stress", "--workload", "kv-cache", "--seed", 3, "--steps", 4)
-        replay = self.json("replay", "workload:kv-cache:3:4", "--capacity", run["capacity_bytes"])
-        for key in "peak_live_bytes", "peak_physical_bytes", "driver":
-            self.assertEqual(replay[key], run[key])
-        default = self.json("replay", "workload:eviction")
-        self.assertEqual(default, self.json("replay", "workload:eviction:1:200"))
-
-    def test_the_checkerboard_needs_remapping(self):
-        done = self.unfrag("stress", "--workload=checkerboard", "--options=remap=off", status=1)
-        self.assertIn("FAILED", done.stdout)
-
-
 class CommandLineTest(ToolTest):
     def test_bad_input_gives_status_2_and_the_cause(self):
         trace = self.write(CHECKERBOARD)
@@ -159,10 +146,8 @@ class CommandLineTest(ToolTest):
             ("--options", "replay", trace, "--options", "colour=red"),
             ("is not a device", "replay", trace, "--device", "tpu"),
             ("only a PyTorch snapshot", "replay", trace, "--snapshot-device", 1),
-            ("choose from transformer", "stress", "--workload", "mining"),
             ("choose from transformer", "fit", "workload:mining"),
             ("is not workload:NAME[:SEED[:STEPS]]", "fit", "workload:hooks:many"),
-            ("--steps", "stress", "--steps=-1"),
             ("would overwrite", "report", trace, "-o", trace),
             ("would overwrite", "replay", trace, "--options", f"trace={trace}"),
             ("cannot write", "report", trace, "-o", "no/such/folder.html"),

@@ -36,6 +36,7 @@ std::string Brief(const absl::StatusOr<Recording>& recording) {
                 ? absl::StrCat("a", row.block, ":", trace.blocks[row.block].bytes, "@", stream, " ")
             : row.op == Trace::Op::kUse  ? absl::StrCat("u", row.block, "@", stream, " ")
             : row.op == Trace::Op::kFree ? absl::StrCat("f", row.block, " ")
+            : row.op == Trace::Op::kTrim ? absl::StrCat("t", trace.trims[row.block], " ")
                                          : "s ";
   }
   return text;
@@ -139,7 +140,7 @@ TEST(CsvTrace, NamesTheLineAndTheCause) {
 TEST(CsvTrace, ACutAtAnyByteKeepsTheRowsBeforeItAndMisreadsNone) {
   const std::string version = "# unfrag trace, version 1\n";
   for (const auto& [head, rows] :
-       {std::pair(version + kHeader, kRows),
+       {std::pair(version + kHeader, absl::StrReplaceAll(kRows, {{",12\n", ",1\n"}})),
         {version + "op,id,stream,bytes\n", "alloc,1,0,1048576\nalloc,12,0,4096\nfree,12,,\n"}}) {
     const std::string whole = Brief(ReadText(head + rows));
     for (size_t length = 1; length < rows.size(); ++length) {
@@ -150,6 +151,45 @@ TEST(CsvTrace, ACutAtAnyByteKeepsTheRowsBeforeItAndMisreadsNone) {
       EXPECT_EQ(recording->trace.rows.size() + recording->warnings.size(), lines) << kept;
     }
   }
+}
+
+TEST(CsvTrace, AWholeLastRowNeedsNoLineBreak) {
+  for (const std::string& head : {kHeader, "# unfrag trace, version 1\n" + kHeader}) {
+    for (const auto& [last, rows] : {std::pair("alloc,2,4096,0", "a1:4096@0 "),
+                                     {"alloc,2,4096,1", "a1:4096@1 "},
+                                     {"use,1,,1", "u0@1 "},
+                                     {"free,1,,", "f0 "},
+                                     {"step,,,", "s "},
+                                     {"# trim: keep 7 bytes", "t7 "}}) {
+      const auto recording = ReadText(absl::StrCat(head, "alloc,1,5,0\n", last));
+      EXPECT_EQ(Brief(recording), absl::StrCat("a0:5@0 ", rows));
+      EXPECT_THAT(recording->warnings, testing::IsEmpty()) << last;
+    }
+  }
+}
+
+TEST(CsvTrace, ALastRowWhoseStreamMayLackADigitStandsWithAWarning) {
+  const auto recording = ReadText("# unfrag trace, version 1\n" + kClean + "alloc,12,5,1");
+  EXPECT_EQ(Brief(recording), absl::StrCat(kCleanRows, "a3:5@1 "));
+  EXPECT_THAT(recording->warnings, testing::ElementsAre(HasSubstr("t.csv:9: the last row has no")));
+}
+
+TEST(CsvTrace, ReadsTrimsEvenFromASpreadsheetAndLeavesOtherCommentsAlone) {
+  EXPECT_EQ(Brief(ReadText(kHeader + "# trim: keep 0 bytes\n# trim: later\nstep,,,\n"
+                                     "\"# Trim: keep 4096 bytes\",,,\n")),
+            "t0 s t4096 ");
+  EXPECT_THAT(ReadText("# unfrag trace, version 1\n" + kHeader + "# trim: keep 40")->warnings,
+              testing::ElementsAre(HasSubstr("cut short")));
+}
+
+TEST(CsvTrace, KeepsEveryCharacterOfUtf16AcrossPieces) {
+  // A face takes two units, and the first piece that is read ends between them.
+  const std::string rows = "\n" + kHeader + "alloc,";
+  const std::string start = Utf16("#" + std::string((32 << 10) - rows.size() - 3, ' ') + rows);
+  const std::string end = Utf16(",5,0\n").substr(2);
+  EXPECT_EQ(ReadText(start + std::string("\x3D\xD8\x00\xDE", 4) + end)->trace.CallSite(1),
+            "\U0001F600");
+  EXPECT_THAT(Brief(ReadText(start + "\x3D\xD8" + end)), HasSubstr("damaged UTF-16"));
 }
 
 TEST(CsvTrace, APartialRowIsACutEvenWithNoVersionLine) {

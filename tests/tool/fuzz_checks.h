@@ -24,7 +24,8 @@ inline void CheckReading(const absl::StatusOr<Recording>& recording, const char*
   std::vector<bool> live;
   for (const Trace::Row& row : trace.rows) {
     Require(row.stream < trace.streams.size());
-    if (row.op == Trace::Op::kStep) continue;
+    if (row.op == Trace::Op::kTrim) Require(row.block < trace.trims.size());
+    if (row.op == Trace::Op::kStep || row.op == Trace::Op::kTrim) continue;
     if (row.op == Trace::Op::kAlloc) {
       Require(row.block == live.size());
       live.push_back(true);

@@ -88,8 +88,8 @@ class ToolTest(unittest.TestCase):
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         return done
 
-    def json(self, *arguments, status=0):
-        return json.loads(self.unfrag(*arguments, "--json", status=status).stdout)
+    def json(self, *arguments, **more):
+        return json.loads(self.unfrag(*arguments, "--json", **more).stdout)
 
     def assert_refused(self, cause, *arguments):
         done = self.unfrag(*arguments, status=2)

@@ -87,19 +87,59 @@ TEST_F(ReplayTest, CatchesReuseUnderAnotherStreamsWorkEvenWithoutVerify) {
   }
 }
 
-TEST_F(ReplayTest, CatchesDamageToAnyChunkOfALiveBlock) {
+TEST_F(ReplayTest, CatchesDamageToAnyByteOfALiveBlock) {
   constexpr uint64_t kBytes = 8 * kMiB + 2;
-  for (const uint64_t page : {0, 1, 2, 3, 4}) {
+  for (const uint64_t offset : {uint64_t{0}, uint64_t{1234567}, 4 * kMiB - 1, kBytes - 1}) {
     ReplayOptions options = {.verify = true};
     options.observer = [&](const ReplayPosition& position) {
       if (position.rows_done != 1 || position.last) return;
-      ASSERT_TRUE(gpu_->Fill(buffer_ + 2 * kMiB * page, 0, 2 * kMiB, nullptr).ok());
+      ASSERT_TRUE(gpu_->Fill(buffer_ + offset, 0, 1, nullptr).ok());
     };
     // The replay ends out of memory, which must not hide the damage.
     EXPECT_THAT(RunScript(absl::StrCat("alloc,1,", kBytes, ",0\nalloc,2,1,0\n"), {0}, options),
-                FailsWith(FailureKind::kVerification, "block from line 2 holds"))
-        << page;
+                FailsWith(FailureKind::kVerification,
+                          absl::StrCat("line 2 holds a wrong word at offset ", offset / 4 * 4)));
   }
+}
+
+TEST_F(ReplayTest, CatchesOnePageOfABlockInThePlaceOfAnother) {
+  ReplayOptions options = {.verify = true};
+  options.observer = [&](const ReplayPosition& position) {
+    if (!position.last) return;
+    const auto start = reinterpret_cast<CUdeviceptr>(buffer_);
+    ASSERT_EQ(UNFRAG_CUDA(*gpu_, cuMemcpyDtoDAsync)(start + 2 * kMiB, start, 2 * kMiB, nullptr),
+              CUDA_SUCCESS);
+  };
+  EXPECT_THAT(RunScript("alloc,1,4194304,0\n", {0}, options),
+              FailsWith(FailureKind::kVerification, "at offset 2097152"));
+}
+
+TEST_F(ReplayTest, CatchesThreadsThatAreGivenTheSameMemory) {
+  const auto allocator = Allocator::Create(gpu_->AllocatorOptions()).value();
+  ScriptedSubject subject(static_cast<char*>(allocator->AllocateSync(kMiB).value()), {0, 0});
+  // The step orders the two writes, so only the bytes can tell.
+  const Trace threads[] = {TraceOfRows("step,,,\nalloc,1,64,0\nstep,,,\n"),
+                           TraceOfRows("alloc,1,64,0\nstep,,,\nstep,,,\n")};
+  const ReplayResult result = Replay(*gpu_, threads, subject, {.verify = true});
+  EXPECT_THAT(result, FailsWith(FailureKind::kVerification, "holds a wrong word"));
+  EXPECT_EQ(result.thread, 1);
+}
+
+TEST_F(ReplayTest, ThreadsShareAnAllocatorAndAllStopWhenOneFails) {
+  Description description = {
+      .streams = 2, .shared = 0.2, .threads = 3, .steps = 6, .trim_every = 4};
+  ASSERT_TRUE(description.Set("tensor", "size=1KiB..32MiB:log,life=0..2").ok());
+  const std::vector<Trace> threads = MakeThreads(description, 1).value();
+  const uint64_t peak = PeakLiveBytes(threads);
+  RunResult result =
+      RunUnfrag(*gpu_, threads, {.capacity_bytes = 2 * peak, .verify = true}).value();
+  EXPECT_FALSE(result.failure) << result.failure->message;
+  EXPECT_EQ(result.latencies.calls(), 3 * 6 * 64);
+  EXPECT_LE(result.stats.peak_live_bytes, peak);
+
+  result = RunUnfrag(*gpu_, threads, {.capacity_bytes = peak / 4, .verify = true}).value();
+  EXPECT_THAT(result, FailsWith(FailureKind::kOutOfMemory, ""));
+  EXPECT_EQ(threads[result.thread].rows[result.rows_done].op, Trace::Op::kAlloc);
 }
 
 TEST_F(ReplayTest, VerifyingLeavesWorkPendingAsTheLagSays) {
@@ -129,6 +169,15 @@ TEST_F(ReplayTest, ThePathsForAGpuAgreeWithTheSimulatorsCounts) {
   EXPECT_THAT(RunUnfrag(*as_gpu, trace, {.capacity_bytes = 62 * kMiB}).value(),
               FailsWith(FailureKind::kOutOfMemory, ""));
   EXPECT_THAT(gpu_->simulator()->Reports(), testing::IsEmpty());
+}
+
+TEST(Latencies, QuantilesAreWithinTwoPercentAndTheWorstIsExact) {
+  Latencies halves[2];
+  for (int i = 1; i <= 100'001; ++i) halves[i % 2].Add(std::chrono::nanoseconds(i));
+  halves[0].Merge(halves[1]);
+  EXPECT_NEAR(halves[0].Quantile(0.5).count(), 50'000, 1'000);
+  EXPECT_NEAR(halves[0].Quantile(0.99).count(), 99'000, 1'980);
+  EXPECT_EQ(halves[0].worst().count(), 100'001);
 }
 
 TEST(Fit, FindsTheBoundaryInFewTries) {

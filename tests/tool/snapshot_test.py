@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import re
 import unittest
 
 from harness import DATA, MIB, ToolTest, event, segment
@@ -71,6 +72,40 @@ class TorchSnapshotTest(ToolTest):
             result = self.json("replay", path)
             self.assertEqual(result["pytorch"]["out_of_memory"]["unfrag_grants"], granted)
             self.assertEqual(result["peak_live_bytes"], 32 * MIB)
+
+    def test_a_release_is_a_trim_only_if_its_stack_says_so(self):
+        def python(name):
+            return {"name": name, "filename": "memory.py", "line": 1}
+
+        native = {"name": "c10::cuda::Native::emptyCache(MempoolId_t)", "filename": "", "line": 0}
+        for frames, trims in (
+            ([python("empty_cache"), python("main")], 2),
+            ([native, python("conv2d")], 2),
+            ([python("forward"), python("empty_cache")], 0),
+            ([], 0),
+        ):
+            history = 2 * [
+                event("segment_alloc", BASE, 64 * MIB),
+                event("alloc", BASE, 64 * MIB),
+                event("free_requested", BASE, 64 * MIB),
+                event("segment_free", BASE, 32 * MIB, frames=frames),
+                event("segment_unmap", BASE + 32 * MIB, 32 * MIB, frames=frames),
+            ]
+            result = self.json("replay", self.write({"device_traces": [history]}))
+            self.assertEqual((result["trims"], result["released_bytes"]), (trims, trims * 64 * MIB))
+
+    def test_the_lines_of_a_snapshot_add_up(self):
+        blocks = [(20 * MIB, 19 * MIB), (4 * MIB, None), (8 * MIB, 8 * MIB)]
+        segments = [segment(BASE, blocks), segment(0, [(2 * MIB, None)])]
+        segments[0]["blocks"][2]["state"] = "active_pending_free"
+        for path, rounding in (self.write(segments), "1.00 MiB"), (DATA / "version1.json", "256 B"):
+            text = self.unfrag("replay", path).stdout
+            self.assertRegex(text, f"Rounding of live blocks +{rounding}")
+            *parts, held = (
+                float(number) * 1024 ** " KMG".index(prefix or " ")
+                for number, prefix in re.findall(r"  ([\d.]+) (\w?)i?B", text.split("unfrag,")[0])
+            )
+            self.assertAlmostEqual(sum(parts), held, delta=MIB / 50)
 
     def test_never_runs_code(self):
         marker = self.folder / "ran"

@@ -2,7 +2,6 @@
 
 #include <cerrno>
 #include <cstring>
-#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <iostream>
@@ -50,11 +49,6 @@ absl::Status DefaultToTheJobsCapacity(FileJob& job) {
   UNFRAG_ASSIGN(const uint64_t most, MostCapacity(*job.gpu));
   job.options.capacity_bytes = std::min(*fatal->capacity_bytes, most);
   return absl::OkStatus();
-}
-
-// Tight enough to make the allocator remap and wait, with room for part-used chunks.
-uint64_t StressCapacity(const Trace& trace, const Options& options) {
-  return trace.peak_live_bytes + trace.peak_live_bytes / 5 + 8 * options.chunk_bytes;
 }
 
 }  // namespace
@@ -114,31 +108,6 @@ absl::StatusOr<bool> ReportCommand(const Flags& flags) {
   std::cout << (flags.json ? ReportJson(story)
                            : ReportText(story) + "Wrote " + flags.output + "\n");
   return story.outcome.completed();
-}
-
-absl::StatusOr<bool> StressCommand(const Flags& flags) {
-  UNFRAG_ASSIGN(RunOptions options, ToRunOptions(flags));
-  UNFRAG_ASSIGN(const uint64_t seed, ParseCountFlag("--seed", flags.seed));
-  UNFRAG_ASSIGN(const uint64_t steps, ParseCountFlag("--steps", flags.steps));
-  UNFRAG_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(flags.device));
-  options.verify = true;
-
-  ProgressBar progress;
-  std::deque<Recording> recordings;  // The outcomes refer to these.
-  std::vector<Outcome> outcomes;
-  bool completed = true;
-  for (const std::string& name : flags.workload ? std::vector{*flags.workload} : WorkloadNames()) {
-    Recording& recording = recordings.emplace_back(Recording{.name = name});
-    UNFRAG_ASSIGN(recording.trace, MakeWorkload(name, seed, steps));
-    if (!flags.capacity)
-      options.capacity_bytes = StressCapacity(recording.trace, options.allocator);
-    progress.Follow(options, name, recording.trace.rows.size());
-    UNFRAG_ASSIGN(Outcome outcome, ReplayRecording(*gpu, recording, options));
-    completed &= outcome.completed();
-    outcomes.push_back(std::move(outcome));
-  }
-  std::cout << (flags.json ? StressJson(outcomes, seed, steps) : StressText(outcomes, seed, steps));
-  return completed;
 }
 
 }  // namespace unfrag::tool

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <iostream>
-#include <sstream>
 
 #include "absl/strings/str_format.h"
 #include "lib/core/base/status.h"
 #include "lib/tool/cli/commands.h"
 #include "lib/tool/cli/table.h"
-#include "lib/tool/embedded.h"
 #include "lib/tool/replay/outcome.h"
+#include "lib/tool/workloads/workloads.h"
 
 namespace unfrag::tool {
 namespace {
@@ -18,6 +17,7 @@ constexpr uint32_t kSquares = 32;
 constexpr uint64_t kSquareBytes = uint64_t{32} << 20;
 constexpr uint64_t kDeviceBytes = kSquares * kSquareBytes;
 constexpr uint64_t kTensorBytes = kDeviceBytes / 2;
+constexpr uint64_t kDemoSteps = 100;
 constexpr uint64_t kSparePercent = 3;
 constexpr uint64_t kLackingPercent = 10;
 constexpr uint64_t kOverflowGibibytes = 2;
@@ -112,18 +112,16 @@ absl::StatusOr<bool> DemoCommand(const Flags& flags) {
   UNFRAG_ASSIGN(const bool squares_fit,
                 Compare(*gpu, FragmentThenAskForHalf(), kDeviceBytes, /*draw=*/true));
 
-  std::istringstream file{std::string(kDemoTrace)};
-  UNFRAG_ASSIGN(const Recording recording, ReadRecording(file, "the demo's trace"));
-  const Trace& trace = recording.trace;
+  UNFRAG_ASSIGN(const Trace trace, MakeWorkload("transformer", /*seed=*/1, kDemoSteps));
   const uint64_t capacity = trace.peak_live_bytes / 100 * (100 + kSparePercent);
   std::cout << absl::StrFormat(
-      "2. A real trace: ViT-L inference at varying sizes, %s allocations.\n"
+      "2. A model of training a transformer at varying lengths, %s allocations.\n"
       "   At most %s is live, and the device has %d%% more than that.\n",
       FormatCount(trace.blocks.size()), FormatSize(trace.peak_live_bytes), kSparePercent);
   UNFRAG_ASSIGN(const bool trace_fits, Compare(*gpu, trace, capacity, /*draw=*/false));
 
   std::cout << absl::StrFormat(
-      "3. The same trace on %d%% less than its peak, which may overflow into host memory.\n",
+      "3. The same job on %d%% less than its peak, which may overflow into host memory.\n",
       kLackingPercent);
   UNFRAG_ASSIGN(
       const bool survives,

@@ -34,6 +34,7 @@ std::string ProbesText(const std::vector<ProbeResult>& probes) {
                     RoleName(result.probe->role), AnswerName(result.driver)});
     if (compared) rows.back().emplace_back(AnswerName(*result.simulator));
     const char* flag = result.Fails() ? "FAILS " : result.Disagrees() ? "DIFFERS " : "";
+    if (result.probe->simulator_is_stricter) flag = "(either is right) ";
     rows.back().push_back(flag + result.driver.detail);
   }
   return FormatTable(rows, rows.back().size());

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "lib/tool/replay/run.h"
@@ -23,8 +25,11 @@ struct Flags {
   bool verify = false;
   bool json = false;
   std::optional<std::string> workload;
+  std::vector<std::string> workloads;
+  std::string folder;
+  std::vector<std::pair<std::string, std::string>> settings;  // Of a Description.
   std::string seed = "1";
-  std::string steps = "30";
+  std::string seconds = "0";
   std::string output = "report.html";
 };
 

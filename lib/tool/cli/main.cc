@@ -33,7 +33,7 @@ class CommandLine {
         "  unfrag replay trace.csv.gz --capacity 24GiB\n"
         "  unfrag fit snapshot.pickle\n"
         "  unfrag report snapshot.pickle -o report.html\n"
-        "  unfrag stress --workload serving --seed 7\n\n"
+        "  unfrag stress serving --threads 4 --seconds 60\n\n"
         "It uses a GPU if there is one and otherwise a simulator, and says which.\n"
         "Exit status: 0 completed, 1 out of memory or verification failed, 2 bad input.\n",
         kHowToLaunch));
@@ -44,12 +44,12 @@ class CommandLine {
         Add("replay", ReplayCommand, "Run a trace and show what it costs",
             "  unfrag replay trace.csv.gz\n"
             "  unfrag replay trace.csv --capacity 24GiB --verify --json\n"
-            "  unfrag replay snapshot.pickle --capacity 24GiB --options overflow=8GiB\n"
+            "  unfrag replay snapshot.pickle --capacity 24GiB --options overflow=on\n"
             "  unfrag replay workload:serving --options headroom=1GiB");
     AddFile(replay);
     AddCapacity(replay);
     AddRun(replay);
-    replay.add_flag("--verify", flags_.verify, "Write and check a pattern in every block");
+    replay.add_flag("--verify", flags_.verify, "Check every byte of every block");
 
     CLI::App& fit = Add("fit", FitCommand, "Find the smallest device that completes a trace",
                         "  unfrag fit trace.csv.gz\n"
@@ -67,17 +67,7 @@ class CommandLine {
     AddCapacity(report);
     AddRun(report);
 
-    CLI::App& stress = Add("stress", StressCommand, "Run seeded, verified workloads",
-                           "  unfrag stress\n"
-                           "  unfrag stress --workload checkerboard --seed 7 --steps 1000");
-    stress
-        .add_option("--workload", flags_.workload,
-                    absl::StrJoin(WorkloadNames(), ", ") + " (default: all)")
-        ->type_name("NAME");
-    stress.add_option("--seed", flags_.seed, "Picks the shapes (default: 1)")->type_name("N");
-    stress.add_option("--steps", flags_.steps, "Iterations (default: 30)")->type_name("N");
-    AddCapacity(stress);
-    AddRun(stress);
+    AddStress();
 
     AddJson(Add("doctor", DoctorCommand, "Check that the allocator works on this machine",
                 "  unfrag doctor\n"
@@ -120,6 +110,39 @@ class CommandLine {
     return app;
   }
 
+  void AddStress() {
+    CLI::App& app = Add(
+        "stress", StressCommand, "Run workloads of variable shapes, and verify every byte",
+        "  unfrag stress\n"
+        "  unfrag stress checkerboard --seed 7 --steps 1000\n"
+        "  unfrag stress --tensor size=1KiB..256MiB:log,life=0..4 --streams 4 --threads 2\n"
+        "  unfrag stress --dim tokens=64..8192:long-tail --tensor 'size=tokens*8KiB' --fill 95%\n"
+        "  unfrag stress my_job.txt --capacity 80GiB --fill 97% --seconds 60\n\n"
+        "A file holds one setting on each line, as in \"streams 4\". Flags apply after it.\n"
+        "With both --capacity and --fill, weights are added to fill the device that far.");
+    app.add_option("WORKLOAD", flags_.workloads,
+                   "Files, or " + absl::StrJoin(WorkloadNames(), ", ") + " (default: all)")
+        ->type_name("")
+        ->take_all();
+    app.add_option("--workload", flags_.workload, "The same as WORKLOAD")->type_name("NAME");
+    app.add_option("--folder", flags_.folder, "Adds its .txt files to the named workloads")
+        ->type_name("FOLDER");
+    for (const Setting& setting : Settings()) {
+      app.add_option(std::string("--") + setting.name)
+          ->description(setting.help)
+          ->type_name(setting.example)
+          ->take_all()
+          ->each([this, name = setting.name](const std::string& value) {
+            flags_.settings.emplace_back(name, value);
+          });
+    }
+    app.add_option("--seed", flags_.seed, "Picks the shapes (default: 1)")->type_name("N");
+    app.add_option("--seconds", flags_.seconds, "Goes on with further seeds for this long")
+        ->type_name("N");
+    AddCapacity(app);
+    AddRun(app);
+  }
+
   void AddFile(CLI::App& app) {
     app.add_option("TRACE", flags_.file,
                    "A CSV trace or a memory snapshot, or workload:NAME[:SEED[:STEPS]]")
@@ -142,7 +165,7 @@ class CommandLine {
     app.add_option("--slack", flags_.slack, "Grow this far above peak live before remapping")
         ->type_name("15%");
     app.add_option("--options", flags_.options,
-                   "Allocator options, as in overflow=8GiB,headroom=1GiB")
+                   "Allocator options, as in overflow=on,headroom=1GiB")
         ->type_name("LIST");
     AddJson(app);
   }

@@ -9,6 +9,7 @@
 
 #include "lib/tool/replay/outcome.h"
 #include "lib/tool/report/story.h"
+#include "lib/tool/stress/stress.h"
 
 namespace unfrag::tool {
 
@@ -22,9 +23,13 @@ std::string ReportJson(const Story& story);
 std::string FitText(const Outcome& outcome);
 std::string FitJson(const Outcome& outcome);
 
-// One outcome for each workload, and at least one.
-std::string StressText(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps);
-std::string StressJson(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps);
+struct StressEnding {
+  const StressTest& test;
+  std::string command;  // That repeats its failure, if it has one.
+};
+// At least one ending. `seed` is the first.
+std::string StressText(const Gpu& gpu, const std::vector<StressEnding>& endings, uint64_t seed);
+std::string StressJson(const Gpu& gpu, const std::vector<StressEnding>& endings, uint64_t seed);
 
 }  // namespace unfrag::tool
 

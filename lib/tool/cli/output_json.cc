@@ -19,14 +19,27 @@ std::string Dump(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
+Json CauseJson(const ReplayFailure& failure) {
+  return {{"kind", kFailureKinds[static_cast<size_t>(failure.kind)]}, {"message", failure.message}};
+}
+
 Json FailureJson(const Outcome& outcome) {
-  const ReplayFailure& failure = *outcome.result.failure;
-  Json json = {{"kind", kFailureKinds[static_cast<size_t>(failure.kind)]},
-               {"message", failure.message}};
+  Json json = CauseJson(*outcome.result.failure);
   if (const Trace::Row* row = outcome.failed_row()) {
     json["event"] = outcome.result.rows_done + 1;
     if (row->line != 0) json["line"] = row->line;
   }
+  return json;
+}
+
+Json FailureJson(const StressEnding& ending) {
+  const StressFailure& failure = *ending.test.failure();
+  Json json = CauseJson(failure.cause);
+  if (failure.row) {
+    json.update(
+        {{"event", *failure.row + 1}, {"step", failure.step}, {"thread", failure.thread + 1}});
+  }
+  json.update({{"seed", failure.seed}, {"command", ending.command}});
   return json;
 }
 
@@ -54,35 +67,39 @@ Json RefusalJson(const Trace& trace, const Refusal& refusal, bool recovered) {
   return json;
 }
 
-Json RunJson(const Outcome& outcome) {
-  const RunResult& result = outcome.result;
+Json SettingsJson(const Gpu& gpu, const RunOptions& options, bool completed) {
+  return {{"device", gpu.id()},
+          {"device_name", gpu.name()},
+          {"completed", completed},
+          {"verify", options.verify},
+          {"lag", options.lag == Lag::kNone ? "none" : "step"}};
+}
+
+Json FiguresJson(const RunResult& result, uint64_t peak_live_bytes) {
   const DriverCounts& driver = result.counts.driver;
-  Json json = {{"device", outcome.gpu.id()},
-               {"device_name", outcome.gpu.name()},
-               {"completed", outcome.completed()},
-               {"verify", outcome.options.verify},
-               {"lag", outcome.options.lag == Lag::kNone ? "none" : "step"},
-               {"capacity_bytes", result.capacity_bytes},
-               {"peak_live_bytes", outcome.recording.peak_live_bytes()},
-               {"peak_physical_bytes", result.counts.peak_physical_bytes},
-               {"peak_overflow_bytes", result.stats.peak_overflow_bytes},
-               {"overflowed_bytes", result.stats.overflowed_bytes},
-               {"host_waits", result.counts.host_waits},
-               {"stream_waits", result.stats.stream_waits},
-               {"remapped_bytes", result.stats.remapped_bytes},
-               {"driver",
-                {{"create", driver.create},
-                 {"map", driver.map},
-                 {"access", driver.access},
-                 {"unmap", driver.unmap},
-                 {"release", driver.release}}}};
-  if (!outcome.completed()) json["failure"] = FailureJson(outcome);
-  return json;
+  return {{"capacity_bytes", result.capacity_bytes},
+          {"peak_live_bytes", peak_live_bytes},
+          {"peak_physical_bytes", result.counts.peak_physical_bytes},
+          {"peak_overflow_bytes", result.stats.peak_overflow_bytes},
+          {"overflowed_bytes", result.stats.overflowed_bytes},
+          {"host_waits", result.counts.host_waits},
+          {"stream_waits", result.stats.stream_waits},
+          {"remapped_bytes", result.stats.remapped_bytes},
+          {"released_bytes", result.stats.released_bytes},
+          {"driver",
+           {{"create", driver.create},
+            {"map", driver.map},
+            {"access", driver.access},
+            {"unmap", driver.unmap},
+            {"release", driver.release}}}};
 }
 
 Json FileJson(const Outcome& outcome) {
   const Recording& recording = outcome.recording;
-  Json json = RunJson(outcome);
+  Json json = SettingsJson(outcome.gpu, outcome.options, outcome.completed());
+  json.update(FiguresJson(outcome.result, recording.peak_live_bytes()));
+  json["trims"] = outcome.trims();
+  if (!outcome.completed()) json["failure"] = FailureJson(outcome);
   json["format"] = kFormats[static_cast<size_t>(recording.format)];
   json["has_history"] = !recording.state;
   if (outcome.options.allocator.overflow_bytes != 0) {
@@ -105,22 +122,31 @@ Json FileJson(const Outcome& outcome) {
   return json;
 }
 
-// Adds `run` to `total`: the most of each level, and the sum of each count.
-void Accumulate(const Json& run, Json& total) {
-  const auto add = [](const Json& from, Json& to) {
-    to = to.get<uint64_t>() + from.get<uint64_t>();
-  };
-  for (const char* key :
-       {"capacity_bytes", "peak_live_bytes", "peak_physical_bytes", "peak_overflow_bytes"}) {
-    total[key] = std::max(total[key], run[key]);
+Json TallyJson(const Tally& tally) {
+  const Latencies& latencies = tally.result.latencies;
+  Json json = FiguresJson(tally.result, tally.peak_live_bytes);
+  json["runs"] = tally.runs;
+  json["held_over_live"] = tally.result.failure ? Json() : Json(tally.held_over_live);
+  json["latency"] = {{"allocations", latencies.calls()},
+                     {"median_ns", latencies.Quantile(0.5).count()},
+                     {"p99_ns", latencies.Quantile(0.99).count()},
+                     {"worst_ns", latencies.worst().count()}};
+  return json;
+}
+
+Json WorkloadJson(const Gpu& gpu, const StressEnding& ending) {
+  const StressTest& test = ending.test;
+  const Description& workload = test.description();
+  Json json = {
+      {"workload", workload.name}, {"steps", workload.steps}, {"threads", workload.threads}};
+  json.update(SettingsJson(gpu, test.options(), !test.failure()));
+  json.update(TallyJson(test.tally()));
+  if (test.without_remap().runs != 0) {
+    Json& comparison = json["without_remap"] = TallyJson(test.without_remap());
+    comparison["runs_out_of_memory"] = test.misfits_without_remap();
   }
-  for (const char* key : {"host_waits", "stream_waits", "remapped_bytes", "overflowed_bytes"})
-    add(run[key], total[key]);
-  for (const auto& call : run["driver"].items()) add(call.value(), total["driver"][call.key()]);
-  if (run.contains("failure") && !total.contains("failure")) {
-    total["completed"] = false;
-    total["failure"] = run["failure"];
-  }
+  if (test.failure()) json["failure"] = FailureJson(ending);
+  return json;
 }
 
 }  // namespace
@@ -144,19 +170,22 @@ std::string FitJson(const Outcome& outcome) {
   return Dump(json);
 }
 
-std::string StressJson(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps) {
-  Json total = RunJson(outcomes.front());
+std::string StressJson(const Gpu& gpu, const std::vector<StressEnding>& endings, uint64_t seed) {
+  Tally total;
+  uint64_t steps = 0;
   Json workloads = Json::array();
-  for (const Outcome& outcome : outcomes) {
-    Json run = {{"workload", outcome.recording.name}};
-    run.update(RunJson(outcome));
-    if (!workloads.empty()) Accumulate(run, total);
-    workloads.push_back(std::move(run));
+  for (const StressEnding& ending : endings) {
+    total.Add(ending.test.tally());
+    steps = std::max(steps, ending.test.description().steps);
+    workloads.push_back(WorkloadJson(gpu, ending));
   }
-  total["seed"] = seed;
-  total["steps"] = steps;
-  total["workloads"] = std::move(workloads);
-  return Dump(total);
+  const auto failed = std::ranges::find_if(
+      endings, [](const StressEnding& ending) { return ending.test.failure().has_value(); });
+  Json json = SettingsJson(gpu, endings.front().test.options(), failed == endings.end());
+  json.update(TallyJson(total));
+  if (failed != endings.end()) json["failure"] = FailureJson(*failed);
+  json.update({{"seed", seed}, {"steps", steps}, {"workloads", std::move(workloads)}});
+  return Dump(json);
 }
 
 }  // namespace unfrag::tool

@@ -5,6 +5,7 @@
 #include "lib/tool/cli/output.h"
 #include "lib/tool/cli/table.h"
 #include "lib/tool/replay/wording.h"
+#include "lib/tool/trace/text.h"
 
 namespace unfrag::tool {
 namespace {
@@ -32,6 +33,52 @@ std::string FiguresText(const Outcome& outcome) {
     absl::StrAppend(&text, sentence, "\n");
   }
   return text;
+}
+
+std::string FormatLatency(Latencies::Duration latency) {
+  const auto nanoseconds = static_cast<double>(latency.count());
+  if (nanoseconds < 1e3) return absl::StrFormat("%.0f ns", nanoseconds);
+  if (nanoseconds < 1e6) return absl::StrFormat("%.1f us", nanoseconds / 1e3);
+  return absl::StrFormat("%.1f ms", nanoseconds / 1e6);
+}
+
+std::vector<std::string> StressRow(const StressTest& test, bool comparison) {
+  const Tally& tally = comparison ? test.without_remap() : test.tally();
+  const RunResult& result = tally.result;
+  const Options& options = test.options().allocator;
+  const bool failed = test.failure() && test.failure()->without_remap == comparison;
+  const bool misfit = comparison && test.misfits_without_remap() != 0;
+  std::vector<std::string> row = {
+      comparison ? "" : Printable(test.description().name, 40),
+      options.remap && !comparison ? "on" : "off",
+      comparison ? "" : FormatSize(tally.peak_live_bytes),
+      comparison ? "" : FormatSize(result.capacity_bytes),
+      result.failure ? "-" : absl::StrFormat("%+.1f%%", 100 * tally.held_over_live),
+      FormatSize(result.stats.remapped_bytes),
+      FormatCount(result.stats.stream_waits) + " / " + FormatCount(result.counts.host_waits),
+      FormatLatency(result.latencies.Quantile(0.5)),
+      FormatLatency(result.latencies.Quantile(0.99)),
+      FormatLatency(result.latencies.worst())};
+  if (options.overflow_bytes != 0) row.push_back(FormatSize(result.stats.peak_overflow_bytes));
+  row.emplace_back(failed           ? "FAILED"
+                   : result.failure ? "out of memory"
+                   : misfit         ? "out of memory *"
+                                    : "verified");
+  return row;
+}
+
+std::string StressFailureText(const StressTest& test, const std::string& command) {
+  const StressFailure& failure = *test.failure();
+  const Description& workload = test.description();
+  std::string text = absl::StrCat(Printable(workload.name, 40), ", seed ", failure.seed,
+                                  failure.without_remap ? ", remapping off: " : ": ",
+                                  FailureTitle(failure.cause.kind));
+  if (failure.row) absl::StrAppend(&text, " in step ", failure.step);
+  if (failure.row && workload.threads > 1)
+    absl::StrAppend(&text, " of thread ", failure.thread + 1);
+  return absl::StrCat(
+      text, ".\n", absl::StripTrailingAsciiWhitespace(failure.cause.message), "\nTo repeat it",
+      workload.threads > 1 ? " (the threads may take other turns)" : "", ":\n  ", command, "\n");
 }
 
 }  // namespace
@@ -75,28 +122,30 @@ std::string FitText(const Outcome& outcome) {
                          FormatSize(capacity), capacity >> 20, ending);
 }
 
-std::string StressText(const std::vector<Outcome>& outcomes, uint64_t seed, uint64_t steps) {
-  TableRows rows = {{"Workload", "Peak live", "Capacity", "Peak held", "Remapped", "Stream waits",
-                     "Host waits", "Result"}};
-  const bool overflow_on = outcomes.front().options.allocator.overflow_bytes != 0;
-  if (overflow_on) rows.back().insert(rows.back().end() - 1, "Peak on host");
-  std::string failures;
-  for (const Outcome& outcome : outcomes) {
-    const RunResult& result = outcome.result;
-    rows.push_back(
-        {outcome.recording.name, FormatSize(outcome.recording.trace.peak_live_bytes),
-         FormatSize(result.capacity_bytes), FormatSize(result.counts.peak_physical_bytes),
-         FormatSize(result.stats.remapped_bytes), FormatCount(result.stats.stream_waits),
-         FormatCount(result.counts.host_waits), outcome.completed() ? "verified" : "FAILED"});
-    if (overflow_on) {
-      rows.back().insert(rows.back().end() - 1, FormatSize(result.stats.peak_overflow_bytes));
-    }
-    if (!outcome.completed()) {
-      absl::StrAppend(&failures, "\n", outcome.recording.name, ": ", FailureText(outcome));
-    }
+std::string StressText(const Gpu& gpu, const std::vector<StressEnding>& endings, uint64_t seed) {
+  TableRows rows = {{"", "", "", "", "Held", "", "Stream /"},
+                    {"Workload", "Remap", "Peak live", "Capacity", "over live", "Remapped",
+                     "host waits", "Median", "p99", "Worst", "Result"}};
+  if (endings.front().test.options().allocator.overflow_bytes != 0) {
+    rows.back().insert(rows.back().end() - 1, "Peak on host");
   }
-  return absl::StrFormat("Seed %d, %d steps; %s\n\n%s%s", seed, steps, outcomes.front().gpu.name(),
-                         FormatTable(rows), failures);
+  std::string notes = "\nMedian, p99 and worst are the times of single allocations";
+  notes += gpu.simulator() != nullptr ? ", with the simulator as the driver.\n" : ".\n";
+  std::string failures;
+  uint64_t misfits = 0;
+  for (const auto& [test, command] : endings) {
+    rows.push_back(StressRow(test, /*comparison=*/false));
+    if (test.without_remap().runs != 0) rows.push_back(StressRow(test, /*comparison=*/true));
+    if (test.failure()) absl::StrAppend(&failures, "\n", StressFailureText(test, command));
+    misfits += test.misfits_without_remap();
+  }
+  if (misfits != 0) {
+    notes += "* These figures are from a second run, on a device with room.\n";
+  }
+  const uint64_t seeds = endings.front().test.tally().runs;
+  return absl::StrCat(seeds == 1 ? absl::StrCat("Seed ", seed)
+                                 : absl::StrCat("Seeds ", seed, " to ", seed + seeds - 1),
+                      "; ", gpu.name(), "\n\n", FormatTable(rows, 2), notes, failures);
 }
 
 }  // namespace unfrag::tool

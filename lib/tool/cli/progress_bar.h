@@ -9,10 +9,13 @@
 
 namespace unfrag::tool {
 
-// Drawn on standard error if that is a terminal, once a run has proved long.
+// Drawn on standard error once a run has proved long.
 class ProgressBar {
  public:
-  ProgressBar();
+  // What to write where standard error is no terminal.
+  enum class InLogs { kNothing, kLines };
+
+  explicit ProgressBar(InLogs in_logs = InLogs::kNothing);
   ~ProgressBar() { Erase(); }
 
   // Makes `options` report a run of `rows` rows to this bar.
@@ -23,6 +26,7 @@ class ProgressBar {
   void Erase();
 
   bool on_terminal_;
+  bool shown_;
   bool drawn_ = false;
   std::chrono::steady_clock::time_point next_draw_;
 };

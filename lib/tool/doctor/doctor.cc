@@ -51,7 +51,7 @@ bool ProbeResult::Fails() const {
 }
 
 bool ProbeResult::Disagrees() const {
-  return simulator && probe->role != Probe::Role::kFeature &&
+  return simulator && probe->role != Probe::Role::kFeature && !probe->simulator_is_stricter &&
          driver.answer != Finding::Answer::kUntested &&
          simulator->answer != Finding::Answer::kUntested && driver.answer != simulator->answer;
 }

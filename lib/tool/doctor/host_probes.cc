@@ -186,7 +186,8 @@ std::span<const Probe> HostChunkProbes() {
       {68, kFeature, "kernels read and write them", KernelsReach},
       {82, kFeature, "one GPU's atomics on them lose nothing", Atomics},
       {74, kFeature, "a kernel runs across a join with a device chunk", KernelCrossesJoin},
-      {75, kAssumed, "one grant over both kinds is refused", GrantBothKinds},
+      {75, kAssumed, "one grant over both kinds is refused", GrantBothKinds,
+       /*simulator_is_stricter=*/true},
       {76, kAssumed, "opening a device chunk to the host is refused", OpenDeviceToHost},
       {66, kAssumed, "node -1 is refused", NoNode},
   };

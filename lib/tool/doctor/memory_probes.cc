@@ -228,7 +228,7 @@ std::span<const Probe> MemoryProbes() {
       {24, kAssumed, "access to part of a mapping is refused", PartialGrant},
       {25, kFeature, "a peer's access leaves the owner's alone", PeerGrant},
       {26, kNeeded, "one call unmaps several, for reuse", UnmapSeveral},
-      {27, kAssumed, "unmapping over a hole is refused", UnmapHole},
+      {27, kAssumed, "unmapping over a hole is refused", UnmapHole, /*simulator_is_stricter=*/true},
       {33, kNeeded, "memsets and copies span mappings", SpanMappings},
       {36, kAssumed, "an address's range is one mapping", AddressRange},
       {39, kFeature, "memory can be exported and imported", ExportAndImport},

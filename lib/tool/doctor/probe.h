@@ -40,6 +40,9 @@ struct Probe {
   Role role;
   const char* claim;
   Finding (*run)(Rig&);
+  // The simulator refuses what nothing documents, though an H100 accepts it. Either answer is
+  // right.
+  bool simulator_is_stricter = false;
 };
 
 std::span<const Probe> MemoryProbes();

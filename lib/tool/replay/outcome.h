@@ -22,6 +22,7 @@ struct Outcome {
   bool ran_out_of_memory() const {
     return result.failure && result.failure->kind == ReplayFailure::Kind::kOutOfMemory;
   }
+  size_t trims() const { return recording.trace.Count(Trace::Op::kTrim, result.rows_done); }
   // The row at which the replay stopped; null if it ran them all.
   const Trace::Row* failed_row() const;
 };

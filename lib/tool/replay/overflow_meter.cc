@@ -1,7 +1,6 @@
 #include "lib/tool/replay/overflow_meter.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
 namespace unfrag::tool {
@@ -27,16 +26,18 @@ std::vector<size_t> InferStepEnds(const Trace& trace) {
   // A step ends at the trough between a large fall and a large rise.
   std::vector<size_t> ends;
   uint64_t top = 0;
-  std::optional<size_t> trough;
+  size_t trough = 0;
+  bool falling = false;
   for (size_t row = 0; row < live.size(); ++row) {
-    if (!trough) {
+    if (!falling) {
       top = std::max(top, live[row]);
-      if (top - live[row] >= large) trough = row;
-    } else if (live[row] <= live[*trough]) {
+      falling = top - live[row] >= large;
       trough = row;
-    } else if (live[row] - live[*trough] >= large) {
-      ends.push_back(*trough);
-      trough.reset();
+    } else if (live[row] <= live[trough]) {
+      trough = row;
+    } else if (live[row] - live[trough] >= large) {
+      ends.push_back(trough);
+      falling = false;
       top = live[row];
     }
   }

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "lib/tool/gpu/gpu.h"
+#include "lib/tool/replay/latencies.h"
 #include "lib/tool/trace/trace.h"
 #include "unfrag/telemetry.h"
 
@@ -28,6 +29,7 @@ class Subject {
 
   virtual absl::Status AttachStream(CUstream) { return absl::OkStatus(); }
   virtual absl::Status DetachStream(CUstream) { return absl::OkStatus(); }
+  virtual absl::Status Trim(uint64_t /*keep_bytes*/) { return absl::OkStatus(); }
   // The program has just waited for the device.
   virtual void MarkStep() {}
 };
@@ -45,11 +47,9 @@ struct ReplayPosition {
 
 struct ReplayOptions {
   Lag lag = Lag::kStep;
-  // Writes and checks a pattern in every block, and checks that live blocks do not overlap.
+  // Checks every byte of each block at its uses and its free, and that live blocks do not overlap.
   bool verify = false;
-  // The pattern is at each block's ends and at every multiple of this within it.
-  uint64_t pattern_stride = uint64_t{2} << 20;
-  // Called before the first row, and then after each row that ran or failed.
+  // Called before the first row, and then after each row that ran or failed, of the first thread.
   std::function<void(const ReplayPosition&)> observer;
 };
 
@@ -68,13 +68,20 @@ struct ReplayFailure {
 
 struct ReplayResult {
   size_t rows_done = 0;  // After running out of memory, this indexes the row that failed.
+  size_t thread = 0;     // Whose rows those are: the one that failed, or else the first.
   std::optional<ReplayFailure> failure;
   ReplayCounts counts;  // The simulator's own; zero on a GPU.
+  Latencies latencies;  // Of the allocations that succeeded.
 };
 
 // Queues a write for every allocation and a read for every use. Leaves nothing allocated or
 // attached. Any report from the simulator is a failure.
 ReplayResult Replay(Gpu& gpu, const Trace& trace, Subject& subject, const ReplayOptions& options);
+
+// The same with a thread for each trace, on streams of its own. The threads meet at every step.
+// More than one need `verify`.
+ReplayResult Replay(Gpu& gpu, absl::Span<const Trace> threads, Subject& subject,
+                    const ReplayOptions& options);
 
 // Replaces the result's failure if the simulator has a report, which says more.
 void AddSimulatorReports(const Gpu& gpu, ReplayResult& result);

@@ -1,7 +1,6 @@
 #include "lib/tool/replay/run.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "absl/strings/str_cat.h"
 #include "lib/core/base/status.h"
@@ -11,8 +10,18 @@ namespace {
 
 constexpr uint64_t kLargestSimulatedDevice = uint64_t{2} << 40;
 
+// A real card's size wherever one has a quarter more than the peak.
+uint64_t DeviceWithRoom(uint64_t present_bytes, uint64_t peak_live_bytes) {
+  const uint64_t peak = std::min(peak_live_bytes, kLargestSimulatedDevice / 2);
+  for (const uint64_t bytes :
+       {present_bytes, uint64_t{48} << 30, uint64_t{80} << 30, uint64_t{141} << 30}) {
+    if (bytes >= peak + peak / 4) return bytes;
+  }
+  return 2 * peak;
+}
+
 // Sizes the simulated device, or sets the budget. Returns the capacity.
-absl::StatusOr<uint64_t> ApplyCapacity(const Gpu& gpu, const Trace& trace,
+absl::StatusOr<uint64_t> ApplyCapacity(const Gpu& gpu, absl::Span<const Trace> threads,
                                        std::optional<uint64_t> capacity, Options& options) {
   const Simulator* simulator = gpu.simulator();
   if (simulator != nullptr) simulator->reset();
@@ -21,31 +30,29 @@ absl::StatusOr<uint64_t> ApplyCapacity(const Gpu& gpu, const Trace& trace,
     options.budget_bytes = std::min(options.budget_bytes, capacity.value_or(kUnlimited));
     return std::min<uint64_t>(options.budget_bytes, memory.total_bytes);
   }
-  const uint64_t roomy = 2 * std::min(trace.peak_live_bytes, kLargestSimulatedDevice / 2);
-  const uint64_t bytes = capacity.value_or(std::max<uint64_t>(memory.total_bytes, roomy));
+  const uint64_t bytes =
+      capacity ? *capacity : DeviceWithRoom(memory.total_bytes, PeakLiveBytes(threads));
   UNFRAG_TRY(simulator->Configure(absl::StrCat("capacity=", bytes)));
   return bytes;
-}
-
-// No chunk of a large block is shorter than this. A small block lies in two chunks at most, which
-// the pattern at its ends covers.
-uint64_t PatternStride(const Options& options) {
-  const bool one_size = options.chunk_bytes != kAutomaticChunkBytes && options.overflow_bytes == 0;
-  return std::max(one_size ? std::bit_floor(options.chunk_bytes) : 0,
-                  ReplayOptions().pattern_stride);
 }
 
 }  // namespace
 
 absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptions& options) {
+  return RunUnfrag(gpu, absl::MakeSpan(&trace, 1), options);
+}
+
+absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, absl::Span<const Trace> threads,
+                                    const RunOptions& options) {
   RunResult result;
   Options settings = gpu.AllocatorOptions(options.allocator);
-  UNFRAG_ASSIGN(result.capacity_bytes, ApplyCapacity(gpu, trace, options.capacity_bytes, settings));
+  UNFRAG_ASSIGN(result.capacity_bytes,
+                ApplyCapacity(gpu, threads, options.capacity_bytes, settings));
   UNFRAG_ASSIGN(std::unique_ptr<Allocator> allocator, Allocator::Create(settings));
 
   absl::Status audit;
   std::optional<OverflowMeter> meter;
-  if (settings.overflow_bytes != 0) meter.emplace(trace);
+  if (settings.overflow_bytes != 0) meter.emplace(threads.front());
   const auto observe = [&](const ReplayPosition& position) {
     if (position.last) result.stats = allocator->GetStats();
     if (meter) meter->Note(position.rows_done, allocator->GetStats());
@@ -54,7 +61,7 @@ absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptio
   };
   UnfragSubject subject(*allocator);
   static_cast<ReplayResult&>(result) =
-      Replay(gpu, trace, subject, {options.lag, options.verify, PatternStride(settings), observe});
+      Replay(gpu, threads, subject, {options.lag, options.verify, observe});
   allocator.reset();
   if (meter) result.overflow = meter->figures();
 
@@ -67,6 +74,27 @@ absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptio
                      result.stats.driver};
   }
   return result;
+}
+
+uint64_t PeakLiveBytes(absl::Span<const Trace> threads) {
+  std::vector<absl::uint128> step_peaks;
+  for (const Trace& trace : threads) {
+    absl::uint128 live = 0;
+    absl::uint128 peak = 0;
+    size_t step = 0;
+    const auto end_step = [&] {
+      step_peaks.resize(std::max(step_peaks.size(), step + 1));
+      step_peaks[step++] += std::exchange(peak, live);
+    };
+    for (const Trace::Row& row : trace.rows) {
+      if (row.op == Trace::Op::kAlloc) live += trace.blocks[row.block].bytes;
+      if (row.op == Trace::Op::kFree) live -= trace.blocks[row.block].bytes;
+      peak = std::max(peak, live);
+      if (row.op == Trace::Op::kStep) end_step();
+    }
+    end_step();
+  }
+  return Saturated(std::ranges::max(step_peaks));
 }
 
 uint64_t LeastCapacity(const Trace& trace, const Options& options) {

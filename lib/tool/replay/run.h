@@ -27,6 +27,7 @@ class UnfragSubject : public Subject {
   absl::Status Free(void* block, uint64_t, CUstream) override { return allocator_.Free(block); }
   absl::Status AttachStream(CUstream stream) override { return allocator_.AttachStream(stream); }
   absl::Status DetachStream(CUstream stream) override { return allocator_.DetachStream(stream); }
+  absl::Status Trim(uint64_t keep_bytes) override { return allocator_.Trim(keep_bytes); }
   void MarkStep() override { allocator_.MarkStep(); }
 
  private:
@@ -35,7 +36,7 @@ class UnfragSubject : public Subject {
 
 struct RunOptions {
   // The simulated device's size, or the budget on a GPU. By default a GPU has no budget, and a
-  // simulated one keeps its size or is made twice the trace's peak, whichever is more.
+  // simulated one keeps its size, or becomes a larger card if the trace needs that.
   std::optional<uint64_t> capacity_bytes;
   Options allocator;
   Lag lag = Lag::kStep;
@@ -52,6 +53,12 @@ struct RunResult : ReplayResult {
 
 // Resets the simulator first. An error means that the replay could not start.
 absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, const Trace& trace, const RunOptions& options);
+// The same with a thread for each trace.
+absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, absl::Span<const Trace> threads,
+                                    const RunOptions& options);
+
+// The most that can be live at once, among threads that meet at every step.
+uint64_t PeakLiveBytes(absl::Span<const Trace> threads);
 
 // The least that a replay can need of the device.
 uint64_t LeastCapacity(const Trace& trace, const Options& options);

@@ -1,45 +1,18 @@
 #include "lib/tool/replay/verifier.h"
 
-#include <algorithm>
-#include <cstring>
-
 #include "absl/strings/str_format.h"
 #include "lib/core/base/status.h"
 
 namespace unfrag::tool {
 namespace {
 
-constexpr uint64_t kWordBytes = sizeof(uint32_t);
-constexpr size_t kSlotsPerSlab = size_t{1} << 18;
+constexpr size_t kFindingsPerSlab = size_t{1} << 16;
 
 }  // namespace
 
-uint32_t Verifier::Probe::Pattern() const {
+uint32_t Verifier::Seed(uint32_t block) const {
   constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  const uint32_t word = ((block + uint64_t{1}) * kGoldenRatio + offset) * kGoldenRatio >> 32;
-  // A short block is filled with one byte.
-  return bytes == kWordBytes ? word : (word & 0xFF) * 0x01010101;
-}
-
-template <typename Visit>
-absl::Status Verifier::ForEachProbe(uint32_t block, void* address, Visit visit) const {
-  const uint64_t bytes = trace_.blocks[block].bytes;
-  const auto probe = [&](uint64_t offset) {
-    return visit(Probe{block, static_cast<uint32_t>(std::min(bytes, kWordBytes)), offset},
-                 static_cast<char*>(address) + offset);
-  };
-  UNFRAG_TRY(probe(0));
-  if (bytes < 2 * kWordBytes) return absl::OkStatus();
-
-  const uint64_t last = (bytes / kWordBytes - 1) * kWordBytes;
-  const uint64_t first = stride_ - reinterpret_cast<uint64_t>(address) % stride_;
-  for (uint64_t offset = first; offset < last; offset += stride_) UNFRAG_TRY(probe(offset));
-  UNFRAG_TRY(probe(last));
-  // The odd bytes at the end may be all that lies in the last chunk.
-  const uint64_t tail = last + kWordBytes;
-  if (tail == bytes) return absl::OkStatus();
-  return visit(Probe{block, static_cast<uint32_t>(bytes - tail), tail},
-               static_cast<char*>(address) + tail);
+  return ((uint64_t{thread_} << 32) + block + 1) * kGoldenRatio >> 32;
 }
 
 absl::Status Verifier::Add(uint32_t block, void* address) {
@@ -58,41 +31,39 @@ absl::Status Verifier::Add(uint32_t block, void* address) {
 }
 
 absl::Status Verifier::QueueWrite(uint32_t block, void* address, CUstream stream) const {
-  return ForEachProbe(block, address, [&](const Probe& probe, void* place) {
-    return probe.bytes == kWordBytes ? gpu_.FillWords(place, probe.Pattern(), 1, stream)
-                                     : gpu_.Fill(place, probe.Pattern(), probe.bytes, stream);
-  });
+  return kernel_.Write(address, trace_.blocks[block].bytes, Seed(block), stream);
 }
 
-absl::Status Verifier::QueueRead(uint32_t block, void* address, CUstream stream) {
-  return ForEachProbe(block, address, [&](const Probe& probe, void* place) -> absl::Status {
-    if (reads_.size() == slabs_.size() * kSlotsPerSlab) {
-      UNFRAG_ASSIGN(auto slab, gpu_.AllocatePinned(kSlotsPerSlab * kWordBytes));
-      slabs_.push_back(std::move(slab));
-    }
-    uint32_t& slot = Slot(reads_.size());
-    slot = ~probe.Pattern();  // So that a copy that never ran cannot pass.
-    reads_.push_back(probe);
-    return gpu_.CopyToHost(&slot, place, probe.bytes, stream);
-  });
-}
-
-absl::Status Verifier::CompareReads() {
-  for (size_t i = 0; i < reads_.size(); ++i) {
-    const Probe& probe = reads_[i];
-    const uint32_t pattern = probe.Pattern();
-    if (std::memcmp(&Slot(i), &pattern, probe.bytes) != 0) {
-      return absl::DataLossError(absl::StrFormat("%s holds %#010x at offset %d, not %#010x",
-                                                 Describe(probe.block), Slot(i), probe.offset,
-                                                 pattern));
-    }
+absl::Status Verifier::QueueCheck(uint32_t block, void* address, CUstream stream) {
+  if (checked_.size() == slabs_.size() * kFindingsPerSlab) {
+    UNFRAG_ASSIGN(auto slab, gpu_.AllocatePinned(kFindingsPerSlab * sizeof(PatternFinding)));
+    slabs_.push_back(std::move(slab));
   }
-  reads_.clear();
+  UNFRAG_TRY(kernel_.Check(address, trace_.blocks[block].bytes, Seed(block),
+                           Finding(checked_.size()), stream));
+  checked_.push_back(block);
   return absl::OkStatus();
 }
 
-uint32_t& Verifier::Slot(size_t read) {
-  return static_cast<uint32_t*>(slabs_[read / kSlotsPerSlab].get())[read % kSlotsPerSlab];
+absl::Status Verifier::ReadFindings() {
+  for (size_t i = 0; i < checked_.size(); ++i) {
+    const PatternFinding& finding = Finding(i);
+    if (finding.checked == 0) {
+      return absl::DataLossError("the check of " + Describe(checked_[i]) + " never ran");
+    }
+    if (finding.wrong_word != PatternFinding::kNone) {
+      return absl::DataLossError(absl::StrFormat("%s holds a wrong word at offset %d",
+                                                 Describe(checked_[i]),
+                                                 finding.wrong_word * sizeof(uint32_t)));
+    }
+  }
+  checked_.clear();
+  return absl::OkStatus();
+}
+
+PatternFinding& Verifier::Finding(size_t check) {
+  auto* slab = static_cast<PatternFinding*>(slabs_[check / kFindingsPerSlab].get());
+  return slab[check % kFindingsPerSlab];
 }
 
 std::string Verifier::Describe(uint32_t block) const {

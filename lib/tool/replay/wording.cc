@@ -11,20 +11,6 @@ namespace {
 
 constexpr size_t kListedRefusals = 5;
 
-const char* FailureTitle(ReplayFailure::Kind kind) {
-  switch (kind) {
-    case ReplayFailure::Kind::kOutOfMemory:
-      return "Ran out of memory";
-    case ReplayFailure::Kind::kVerification:
-      return "Verification failed";
-    case ReplayFailure::Kind::kSimulatorReport:
-      return "The simulator reported a fault";
-    case ReplayFailure::Kind::kError:
-      break;
-  }
-  return "A call failed";
-}
-
 // Rounds down, so that a floor stays one.
 std::string FormatFloor(double seconds) {
   const int digits = seconds < 0.1 ? 4 : 2;
@@ -89,7 +75,48 @@ std::string ListRecovered(const std::vector<Refusal>& refusals) {
       "Refusals that the job recovered from do not count: ", absl::StrJoin(items, ", "), ".");
 }
 
+// The lines above what was held add up to it.
+std::vector<Figure> ListStateFigures(const Recording& recording) {
+  const Stats& stats = recording.state->stats;
+  const Usage& usage = recording.state->usage;
+  const uint64_t rounding = RoundingBytes(*recording.state);
+  std::vector<Figure> figures;
+  const auto add = [&](std::string name, uint64_t bytes, bool even_zero = false) {
+    if (bytes != 0 || even_zero) figures.push_back({std::move(name), FormatSize(bytes)});
+  };
+  add("Live", usage.live_bytes - rounding, true);
+  add("Rounding of live blocks", rounding);
+  add("Freed, waiting on streams", usage.pending_bytes);
+  add("Free, pinned by pools", usage.pinned_bytes);
+  add("Free, beside live blocks", usage.stranded_bytes, true);
+  add("Free, and idle", usage.idle_bytes, true);
+  add(RecordedHolder(recording) + " held in all", stats.physical_bytes, true);
+  add("And in host memory", stats.overflow_bytes);
+  return figures;
+}
+
 }  // namespace
+
+uint64_t RoundingBytes(const Snapshot& snapshot) {
+  const Stats& stats = snapshot.stats;
+  const uint64_t requested =
+      stats.live_bytes - std::min(stats.live_bytes, stats.overflow_live_bytes);
+  return snapshot.usage.live_bytes - std::min(snapshot.usage.live_bytes, requested);
+}
+
+const char* FailureTitle(ReplayFailure::Kind kind) {
+  switch (kind) {
+    case ReplayFailure::Kind::kOutOfMemory:
+      return "Ran out of memory";
+    case ReplayFailure::Kind::kVerification:
+      return "Verification failed";
+    case ReplayFailure::Kind::kSimulatorReport:
+      return "The simulator reported a fault";
+    case ReplayFailure::Kind::kError:
+      break;
+  }
+  return "A call failed";
+}
 
 std::string RecordedHolder(const Recording& recording) {
   return recording.made_under_unfrag ? "The job" : "PyTorch";
@@ -101,17 +128,9 @@ std::vector<Figure> ListFigures(const Outcome& outcome) {
   const uint64_t live = recording.peak_live_bytes();
   const uint64_t held = result.counts.peak_physical_bytes;
   // What was held served peaks that the file does not show, so no percentages invite a comparison.
-  if (const auto& state = recording.state) {
-    std::vector<Figure> figures = {
-        {"Live", FormatSize(live)},
-        {RecordedHolder(recording) + " held", FormatSize(state->stats.physical_bytes)},
-        {"Free, beside live blocks", FormatSize(state->usage.stranded_bytes)},
-        {"Free, and idle", FormatSize(state->usage.idle_bytes)},
-        {"unfrag, for the live blocks alone", FormatSize(held)}};
-    if (state->stats.overflow_bytes != 0) {
-      figures.insert(figures.begin() + 2,
-                     {"And in host memory", FormatSize(state->stats.overflow_bytes)});
-    }
+  if (recording.state) {
+    std::vector<Figure> figures = ListStateFigures(recording);
+    figures.push_back({"unfrag, for the live blocks alone", FormatSize(held)});
     return figures;
   }
 
@@ -137,6 +156,10 @@ std::vector<Figure> ListFigures(const Outcome& outcome) {
   figures.insert(figures.end(), {{"Remapped", FormatSize(result.stats.remapped_bytes)},
                                  {"Stream waits", FormatCount(result.stats.stream_waits)},
                                  {"Host waits", FormatCount(result.counts.host_waits)}});
+  if (outcome.trims() != 0) {
+    figures.insert(figures.end(), {{"Trims", FormatCount(outcome.trims())},
+                                   {"Given back", FormatSize(result.stats.released_bytes)}});
+  }
   return figures;
 }
 

@@ -16,6 +16,11 @@ struct Figure {
 };
 std::vector<Figure> ListFigures(const Outcome& outcome);
 
+// What the allocator added to the requests of the live blocks on the device.
+uint64_t RoundingBytes(const Snapshot& snapshot);
+
+const char* FailureTitle(ReplayFailure::Kind kind);
+
 // Whose memory a PyTorch snapshot shows: "PyTorch" or "The job".
 std::string RecordedHolder(const Recording& recording);
 

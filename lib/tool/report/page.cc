@@ -57,13 +57,11 @@ PageData UsageData(const Snapshot& snapshot) {
   const Usage& usage = snapshot.usage;
   const uint64_t held = std::min(usage.capacity_bytes, snapshot.stats.physical_bytes);
   const uint64_t room = std::min(usage.capacity_bytes - held, usage.unclaimed_bytes);
-  return {{"live", usage.live_bytes},
-          {"stranded", usage.stranded_bytes},
-          {"pending", usage.pending_bytes},
-          {"pinned", usage.pinned_bytes},
-          {"idle", usage.idle_bytes},
-          {"others", usage.others_bytes},
-          {"unclaimed", room},
+  const uint64_t rounding = RoundingBytes(snapshot);
+  return {{"live", usage.live_bytes - rounding},   {"rounding", rounding},
+          {"stranded", usage.stranded_bytes},      {"pending", usage.pending_bytes},
+          {"pinned", usage.pinned_bytes},          {"idle", usage.idle_bytes},
+          {"others", usage.others_bytes},          {"unclaimed", room},
           {"beyond", usage.unclaimed_bytes - room}};
 }
 
@@ -73,7 +71,7 @@ PageData PeriodsData(const std::vector<Period>& periods) {
     data.push_back({period.least_live_bytes, period.most_live_bytes, period.most_held_bytes,
                     period.most_torch_bytes, period.grown_bytes, period.remapped_bytes,
                     period.released_bytes, period.waits, period.overflowed_bytes,
-                    period.most_with_host_bytes});
+                    period.most_with_host_bytes, period.trims});
   }
   return data;
 }

@@ -96,13 +96,15 @@ function showSummary() {
 
 // --- Memory over time ---
 
-const periods = data.periods.map(([least, live, held, torch, grown, remapped, trimmed, waits, overflowed, withHost]) =>
-  ({ least, live, held, torch, grown, remapped, trimmed, waits, overflowed, withHost }));
+const periods = data.periods.map(([least, live, held, torch, grown, remapped, released, waits, overflowed, withHost, trims]) =>
+  ({ least, live, held, torch, grown, remapped, released, waits, overflowed, withHost, trims }));
 const overflows = periods.some((period) => period.overflowed);
 const MARKS = [
   { key: "grown", label: "Grow", color: "stranded", tell: (n) => `Took ${size(n)} from the device` },
   { key: "remapped", label: "Remap", color: "moved", tell: (n) => `Moved ${size(n)} of free pages` },
-  { key: "trimmed", label: "Trim", color: "others", tell: (n) => `Gave back ${size(n)}` },
+  periods.some((period) => period.trims) &&
+    { key: "trims", label: "Trim", color: "pinned", tell: (n) => `The program emptied the cache ${count(n)}×` },
+  { key: "released", label: "Release", color: "others", tell: (n) => `Gave back ${size(n)}` },
   { key: "waits", label: "Wait", color: "pending", tell: (n) => `Waited ${count(n)}× for queued work` },
   overflows && { key: "overflowed", label: "Overflow", color: "host", tell: (n) => `Served ${size(n)} from host memory` },
 ].filter(Boolean);
@@ -162,7 +164,7 @@ function drawChart() {
   stroke(`M${at} ${top - 4}V${bottom}`, data.moment.failed ? "failure" : "faint", { "stroke-dasharray": "2 3" });
   label(at, top - 8, at > right - 30 ? "end" : "middle", data.moment.failed ? "failure" : "peak");
   label(left, axis + 14, "start", "start");
-  label(right, axis + 14, "end", `${count(data.events)} events (allocations, frees, uses and steps)`);
+  label(right, axis + 14, "end", `${count(data.events)} events (allocations, frees, uses, trims and steps)`);
 
   fillLegend("time-legend", [
     ["live", "Live"],
@@ -269,6 +271,7 @@ function stateLegend(lanes) {
 // The names are those of the out-of-memory error.
 const USAGE = [
   ["live", "Live", "In use by the program."],
+  ["rounding", "Rounding of live blocks", "The allocator gave more than was asked for."],
   ["pending", "Freed, waiting on streams", "Work that is still queued may touch it."],
   ["pinned", "Free, pinned by pools", "Kept in place for a CUDA graph or a registered pool."],
   ["stranded", "Free, inside part-used UNITs", "It cannot move, so only smaller blocks can use it."],

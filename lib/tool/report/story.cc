@@ -83,6 +83,7 @@ struct Chronicle {
     period.most_held_bytes = std::max(period.most_held_bytes, now.physical_bytes);
     period.most_with_host_bytes =
         std::max(period.most_with_host_bytes, now.physical_bytes + now.overflow_bytes);
+    if (trace.rows[rows_done - 1].op == Trace::Op::kTrim && rows_done > rows_noted) ++period.trims;
     period.overflowed_bytes += now.overflowed_bytes - last.overflowed_bytes;
     period.grown_bytes += now.grown_bytes - last.grown_bytes;
     period.released_bytes += now.released_bytes - last.released_bytes;
@@ -96,6 +97,7 @@ struct Chronicle {
     }
     if (now.peak_live_bytes > last.peak_live_bytes) rows_at_peak = rows_done;
     last = now;
+    rows_noted = rows_done;  // A row that fails leaves the count as it was.
   }
 
   void AddTorch(const TorchFigures& torch) {
@@ -110,9 +112,11 @@ struct Chronicle {
     }
   }
 
+  const Trace& trace;
   size_t rows_per_period = 1;
   std::vector<Period> periods;
   Stats last;
+  size_t rows_noted = 0;
   uint64_t largest_remap_bytes = 0;
   size_t rows_at_remap = 0;
   size_t rows_at_peak = 0;
@@ -122,7 +126,7 @@ struct Chronicle {
 
 absl::StatusOr<Story> TellStory(Gpu& gpu, const Recording& recording, const RunOptions& options) {
   const Trace& trace = recording.trace;
-  Chronicle chronicle = {.rows_per_period = trace.rows.size() / kMostPeriods + 1};
+  Chronicle chronicle = {.trace = trace, .rows_per_period = trace.rows.size() / kMostPeriods + 1};
   absl::StatusOr<Moment> at_end;
   RunOptions watched = options;
   watched.observer = [&](const ReplayPosition& position, Allocator& allocator) {

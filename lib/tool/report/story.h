@@ -23,6 +23,7 @@ struct Period {
   uint64_t remapped_bytes = 0;
   uint64_t released_bytes = 0;
   uint64_t waits = 0;
+  uint64_t trims = 0;
   uint64_t overflowed_bytes = 0;
   uint64_t most_with_host_bytes = 0;  // Held on the device and in host memory.
 };

@@ -34,6 +34,22 @@ std::optional<size_t> FindName(const std::array<absl::string_view, 4>& names,
 
 bool HasText(absl::string_view cell) { return !cell.empty(); }
 
+// Takes `before`, a number, " bytes" and `after` off the start of `text`, or leaves it as it is.
+std::optional<uint64_t> ConsumeBytes(absl::string_view& text, absl::string_view before,
+                                     absl::string_view after = "") {
+  absl::string_view rest = text;
+  if (!absl::ConsumePrefix(&rest, before)) return std::nullopt;
+  const absl::string_view digits = rest.substr(0, rest.find(' '));
+  rest.remove_prefix(digits.size());
+  uint64_t bytes = 0;
+  if (!absl::SimpleAtoi(digits, &bytes) || !absl::ConsumePrefix(&rest, " bytes") ||
+      !absl::ConsumePrefix(&rest, after)) {
+    return std::nullopt;
+  }
+  text = rest;
+  return bytes;
+}
+
 class CsvTraceReader {
  public:
   explicit CsvTraceReader(Input& input) : input_(input), lines_(input) {}
@@ -56,6 +72,11 @@ class CsvTraceReader {
       recording_.warnings.push_back(
           absl::StrCat(name, ":", cut_line_ != 0 ? cut_line_ : lines_.number(),
                        ": the trace is cut short here; using the rows before the cut"));
+    }
+    if (doubtful_line_ != 0) {
+      recording_.warnings.push_back(absl::StrCat(
+          name, ":", doubtful_line_,
+          ": the last row has no line break, so its stream may lack a digit; using it"));
     }
     recording_.trace = std::move(builder_).Finish();
     recording_.refusals = JudgeRefusals(std::move(refusals_), recording_.trace);
@@ -108,25 +129,25 @@ class CsvTraceReader {
     return text.substr(0, text.find_last_not_of(kPadding) + 1);
   }
 
-  // The recorder notes a refusal as "out of memory: N bytes were refused on stream S", and then
-  // "capacity: N bytes". Its first release gave neither the stream nor the capacity.
+  // What came after version 1 is recorded in comments, which older readers pass over.
   absl::Status ReadComment() {
     const std::string text = absl::AsciiStrToLower(CommentText());
     absl::string_view rest = text;
-    if (!lines_.terminated() && recorded_ && absl::StartsWith(rest, "out of memory")) {
+    if (const auto bytes = ConsumeBytes(rest, "trim: keep ")) {
+      builder_.Trim(*bytes, lines_.number());
+    } else if (const auto capacity = ConsumeBytes(rest, "capacity: ")) {
+      if (rest.empty() && !refusals_.empty()) refusals_.back().capacity_bytes = capacity;
+    } else if (const auto request = ConsumeBytes(rest, "out of memory: ", " were refused")) {
+      return AddRefusal(*request, rest);
+    } else if (!lines_.terminated() && recorded_ &&
+               (absl::StartsWith(text, "out of memory") || absl::StartsWith(text, "trim: "))) {
       cut_line_ = lines_.number();
     }
-    const bool is_refusal = absl::ConsumePrefix(&rest, "out of memory: ");
-    if (!is_refusal && !absl::ConsumePrefix(&rest, "capacity: ")) return absl::OkStatus();
-    const size_t digits = rest.find(' ');
-    uint64_t bytes = 0;
-    if (!absl::SimpleAtoi(rest.substr(0, digits), &bytes)) return absl::OkStatus();
-    rest.remove_prefix(std::min(digits, rest.size()));
-    if (!is_refusal) {
-      if (rest == " bytes" && !refusals_.empty()) refusals_.back().capacity_bytes = bytes;
-      return absl::OkStatus();
-    }
-    if (!absl::ConsumePrefix(&rest, " bytes were refused")) return absl::OkStatus();
+    return absl::OkStatus();
+  }
+
+  // The first release did not say on which stream.
+  absl::Status AddRefusal(uint64_t bytes, absl::string_view rest) {
     uint64_t number = 0;
     if (!absl::ConsumePrefix(&rest, " on stream ") || !absl::SimpleAtoi(rest, &number)) number = 0;
     UNFRAG_ASSIGN(const uint32_t stream, builder_.Stream(number));
@@ -192,6 +213,9 @@ class CsvTraceReader {
       return absl::InvalidArgumentError(
           absl::StrCat("this row has ", cells.size(), " cells, but the header has ", width_));
     }
+    if (recorded_ && !lines_.terminated() && StreamMayLackDigits(*op)) {
+      doubtful_line_ = lines_.number();
+    }
     return Apply(*op);
   }
 
@@ -201,12 +225,25 @@ class CsvTraceReader {
     if (op == Trace::Op::kStep) return false;
     const bool is_free = op == Trace::Op::kFree;
     if (recorded_ || input_.truncated()) {
-      return !is_free || cells.size() < width_ || HasText(cells.back());
+      if (!op || cells.size() < width_) return true;
+      if (is_free) return HasText(cells.back());
+      return input_.truncated() || columns_[kStreamColumn] + 1 != width_ || !HasText(cells.back());
     }
     if (cells.size() < width_) return !is_free || !omits_empty_cells_;
     const size_t last_needed =
         std::max(columns_[kStreamColumn], op == Trace::Op::kAlloc ? columns_[kBytesColumn] : 0);
     return !is_free && last_needed + 1 == width_ && !HasText(cells[last_needed]);
+  }
+
+  // The recorder numbers streams in the order of their first use.
+  bool StreamMayLackDigits(Trace::Op op) const {
+    if (op != Trace::Op::kAlloc && op != Trace::Op::kUse) return false;
+    const auto goes_on = [digits = Cell(kStreamColumn)](uint64_t stream) {
+      const std::string number = absl::StrCat(stream);
+      return number != digits && absl::StartsWith(number, digits);
+    };
+    const std::vector<uint64_t>& streams = builder_.trace().streams;
+    return goes_on(streams.size()) || std::ranges::any_of(streams, goes_on);
   }
 
   // A header may repeat, and moving columns about moves the start of a comment.
@@ -298,6 +335,7 @@ class CsvTraceReader {
   bool recorded_ = false;  // By the library, which ends every row with a line break.
   bool omits_empty_cells_ = false;
   uint32_t cut_line_ = 0;
+  uint32_t doubtful_line_ = 0;
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <zlib.h>
 
+#include <cerrno>
+
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -10,22 +12,8 @@
 namespace unfrag::tool {
 namespace {
 
-// Every piece but the last is this long, so no UTF-16 unit is split.
 constexpr size_t kPieceBytes = size_t{64} << 10;
 constexpr int kGzipWindowBits = 16 + MAX_WBITS;
-
-void AppendUtf8(uint32_t code, std::string& text) {
-  const auto put = [&](uint32_t byte) { text.push_back(static_cast<char>(byte)); };
-  if (code >= 0xD800 && code < 0xE000) code = 0xFFFD;  // Half of a pair: only ever in a name.
-  if (code < 0x80) return put(code);
-  if (code < 0x800) {
-    put(0xC0 | code >> 6);
-  } else {
-    put(0xE0 | code >> 12);
-    put(0x80 | (code >> 6 & 0x3F));
-  }
-  put(0x80 | (code & 0x3F));
-}
 
 }  // namespace
 
@@ -53,8 +41,8 @@ void Input::Refill() {
   } else {
     ReadPiece(piece_);
   }
-  if (given_bytes_ == 0) StripByteOrderMark();
-  if (encoding_ != Encoding::kBytes) ConvertFromUtf16();
+  if (given_bytes_ == 0) ReadByteOrderMark();
+  if (utf16_) ConvertFromUtf16();
 
   given_bytes_ += piece_.size();
   if (given_bytes_ > kMaxInputBytes) {
@@ -102,21 +90,26 @@ void Input::InflatePiece() {
   piece_.resize(kPieceBytes - gzip_->avail_out);
 }
 
-void Input::StripByteOrderMark() {
+void Input::ReadByteOrderMark() {
   if (absl::StartsWith(piece_, "\xEF\xBB\xBF")) piece_.erase(0, 3);
-  if (absl::StartsWith(piece_, "\xFF\xFE")) encoding_ = Encoding::kUtf16Little;
-  if (absl::StartsWith(piece_, "\xFE\xFF")) encoding_ = Encoding::kUtf16Big;
-  if (encoding_ != Encoding::kBytes) piece_.erase(0, 2);
+  if (!absl::StartsWith(piece_, "\xFF\xFE") && !absl::StartsWith(piece_, "\xFE\xFF")) return;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (converter != reinterpret_cast<iconv_t>(-1)) return utf16_.reset(converter);
+  status_ = absl::InvalidArgumentError("this system cannot convert UTF-16; save the file as UTF-8");
 }
 
 void Input::ConvertFromUtf16() {
-  const size_t high = encoding_ == Encoding::kUtf16Little ? 1 : 0;
-  std::string text;
-  for (size_t i = 0; i + 1 < piece_.size(); i += 2) {
-    const auto byte = [&](size_t which) { return static_cast<uint8_t>(piece_[i + which]); };
-    AppendUtf8(byte(high) << 8 | byte(1 - high), text);
+  unconverted_ += piece_;
+  piece_.resize(2 * unconverted_.size());
+  char* in = unconverted_.data();
+  char* out = piece_.data();
+  size_t in_left = unconverted_.size();
+  size_t out_left = piece_.size();
+  if (iconv(utf16_.get(), &in, &in_left, &out, &out_left) == SIZE_MAX && errno == EILSEQ) {
+    status_ = absl::InvalidArgumentError("damaged UTF-16 text");
   }
-  piece_ = std::move(text);
+  piece_.resize(piece_.size() - out_left);
+  unconverted_.erase(0, unconverted_.size() - in_left);
 }
 
 }  // namespace unfrag::tool

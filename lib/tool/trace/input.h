@@ -1,6 +1,8 @@
 #ifndef UNFRAG_LIB_TOOL_TRACE_INPUT_H_
 #define UNFRAG_LIB_TOOL_TRACE_INPUT_H_
 
+#include <iconv.h>
+
 #include <cstdint>
 #include <istream>
 #include <memory>
@@ -34,20 +36,19 @@ class Input {
   bool truncated() const { return truncated_; }
 
  private:
-  enum class Encoding { kBytes, kUtf16Little, kUtf16Big };
-
   void Refill();
   void ReadPiece(std::string& piece);
   void InflatePiece();
-  void StripByteOrderMark();
+  void ReadByteOrderMark();
   void ConvertFromUtf16();
 
   std::istream& file_;
   std::unique_ptr<z_stream_s> gzip_;  // Null for a plain file.
   std::string packed_;
   std::string piece_;
-  absl::string_view unread_;  // The rest of piece_.
-  Encoding encoding_ = Encoding::kBytes;
+  absl::string_view unread_;                                             // The rest of piece_.
+  std::unique_ptr<void, int (*)(iconv_t)> utf16_{nullptr, iconv_close};  // Null for other files.
+  std::string unconverted_;  // The start of a character that the end of a piece split.
   uint64_t file_bytes_ = 0;
   uint64_t given_bytes_ = 0;
   bool between_members_ = false;

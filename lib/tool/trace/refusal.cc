@@ -40,8 +40,7 @@ Refusals JudgeRefusals(std::vector<Refusal> refusals, Trace& trace) {
 Trace EndWithRequest(Trace trace, const Refusal& refusal) {
   const Trace::Block& request = refusal.request;
   trace.rows.resize(refusal.row);
-  const auto block =
-      static_cast<uint32_t>(std::ranges::count(trace.rows, Trace::Op::kAlloc, &Trace::Row::op));
+  const auto block = static_cast<uint32_t>(trace.Count(Trace::Op::kAlloc, refusal.row));
   trace.blocks.resize(block);
   trace.blocks.push_back(request);
   trace.rows.push_back({Trace::Op::kAlloc, block, request.stream, request.line});

@@ -41,6 +41,7 @@ struct TorchEvent {
   Action action = Action::kOther;
   uint64_t address = 0;  // Out of memory: the device's free bytes.
   Trace::Block block;
+  bool in_empty_cache = false;
 };
 
 class TorchSnapshotReader {
@@ -222,6 +223,7 @@ class TorchSnapshotReader {
     UNFRAG_ASSIGN(const uint64_t stream, document_.NumberAt(entry, "stream", 0));
     UNFRAG_ASSIGN(event.block.stream, builder_.Stream(stream));
     if (failed || event.action == Action::kAlloc) event.block.stack = stacks_.StackOf(entry);
+    if (event.action == Action::kRelease) event.in_empty_cache = stacks_.InEmptyCache(entry);
     if (event.action == Action::kAlloc) {
       overflowed_ |= absl::EndsWith(document_.Text(document_.Find(entry, "user_metadata")),
                                     "overflowed into host memory");
@@ -316,10 +318,17 @@ class TorchSnapshotReader {
       case Action::kReserve:
         return NoteHeld(held_ + event.block.bytes, row);
       case Action::kRelease:
+        if (event.in_empty_cache) NoteTrim();
         return NoteHeld(held_ - std::min(held_, event.block.bytes), row);
       case Action::kOther:
         return;
     }
+  }
+
+  // One call releases many segments.
+  void NoteTrim() {
+    const std::vector<Trace::Row>& rows = builder_.trace().rows;
+    if (rows.empty() || rows.back().op != Trace::Op::kTrim) builder_.Trim(0);
   }
 
   void NoteRefusal(const TorchEvent& event, size_t row) {

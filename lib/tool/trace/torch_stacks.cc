@@ -59,6 +59,22 @@ uint32_t TorchStacks::StackOf(Document::Value owner) {
   return known->second = builder_.Stack(kept.frames, kept.site);
 }
 
+bool TorchStacks::InEmptyCache(Document::Value event) {
+  const Document::Value list = document_.Find(event, "frames");
+  if (!list.is_list()) return false;
+  const auto [known, added] = in_empty_cache_.try_emplace(uint32_t{list.index}, false);
+  if (!added) return known->second;
+  // Only the innermost Python frame: the program may have a function of that name too.
+  for (const Document::Value entry : document_.List(list)) {
+    if (!entry.is_dictionary()) continue;
+    const Frame frame = FrameOf(entry);
+    const std::string& text = builder_.trace().frames[frame.index];
+    if (frame.python) return known->second = absl::StartsWith(text, "empty_cache (");
+    if (absl::StrContains(text, "::emptyCache (")) return known->second = true;
+  }
+  return false;
+}
+
 TorchStacks::Frame TorchStacks::FrameOf(Document::Value entry) {
   const auto [known, added] = frames_.try_emplace(uint32_t{entry.index});
   if (!added) return known->second;

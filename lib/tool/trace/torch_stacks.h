@@ -18,6 +18,8 @@ class TorchStacks {
 
   // Adds the "frames" of an event or a block to the trace, and returns the stack.
   uint32_t StackOf(Document::Value owner);
+  // Whether an event came of emptying the cache, by the program or by a library.
+  bool InEmptyCache(Document::Value event);
 
  private:
   struct Frame {
@@ -31,6 +33,7 @@ class TorchStacks {
   TraceBuilder& builder_;
   // By container: events share their frames.
   absl::flat_hash_map<uint32_t, uint32_t> stacks_;
+  absl::flat_hash_map<uint32_t, bool> in_empty_cache_;
   absl::flat_hash_map<uint32_t, Frame> frames_;
 };
 

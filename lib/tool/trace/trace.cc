@@ -58,4 +58,9 @@ void TraceBuilder::Free(uint32_t block, uint32_t line) {
 
 void TraceBuilder::Step(uint32_t line) { trace_.rows.push_back({Trace::Op::kStep, 0, 0, line}); }
 
+void TraceBuilder::Trim(uint64_t keep_bytes, uint32_t line) {
+  trace_.rows.push_back({Trace::Op::kTrim, static_cast<uint32_t>(trace_.trims.size()), 0, line});
+  trace_.trims.push_back(keep_bytes);
+}
+
 }  // namespace unfrag::tool

@@ -17,10 +17,10 @@ namespace unfrag::tool {
 
 // Every index is in range, and each block is allocated once, then used, then freed at most once.
 struct Trace {
-  enum class Op : uint8_t { kAlloc, kUse, kFree, kStep };
+  enum class Op : uint8_t { kAlloc, kUse, kFree, kStep, kTrim };
   struct Row {
     Op op = Op::kStep;
-    uint32_t block = 0;   // Indexes `blocks`.
+    uint32_t block = 0;   // Indexes `blocks`, or for a trim `trims`.
     uint32_t stream = 0;  // Indexes `streams`: the using stream, or else the block's own.
     uint32_t line = 0;    // In the file; zero if it has no lines.
   };
@@ -34,6 +34,7 @@ struct Trace {
 
   std::vector<Row> rows;
   std::vector<Block> blocks;
+  std::vector<uint64_t> trims;  // The bytes that each may keep.
   // The streams as the file numbers them. The first is the default stream.
   std::vector<uint64_t> streams = {0};
   // What the file says about a block: its call stack, innermost first, or a name. Each entry
@@ -44,6 +45,11 @@ struct Trace {
   std::vector<std::string> frames;
   uint64_t peak_live_bytes = 0;  // As requested. Saturates.
 
+  // How many of the first `rows_done` rows have that operation.
+  size_t Count(Op op, size_t rows_done) const {
+    return std::ranges::count(rows.begin(), rows.begin() + static_cast<ptrdiff_t>(rows_done), op,
+                              &Row::op);
+  }
   // Not for the first stack.
   const std::string& CallSite(uint32_t stack) const { return frames[call_sites[stack]]; }
 };
@@ -67,6 +73,7 @@ class TraceBuilder {
   void Use(uint32_t block, uint32_t stream, uint32_t line = 0);
   void Free(uint32_t block, uint32_t line = 0);
   void Step(uint32_t line = 0);
+  void Trim(uint64_t keep_bytes, uint32_t line = 0);
 
   uint64_t live_bytes() const { return Saturated(live_bytes_); }
   const Trace& trace() const { return trace_; }

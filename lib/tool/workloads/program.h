@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lib/tool/trace/trace.h"
+#include "lib/tool/workloads/description.h"
 
 namespace unfrag::tool {
 
@@ -84,6 +85,9 @@ Iteration Pipeline(Program& program);
 Iteration Hooks(Program& program);
 Iteration KvCache(Program& program);
 Iteration Eviction(Program& program);
+
+// In described_job.cc. The description has passed its check, and outlives the iteration.
+Iteration Described(Program& program, const Description& description);
 
 }  // namespace unfrag::tool
 

@@ -1,5 +1,6 @@
 #include "lib/tool/workloads/workloads.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/match.h"
@@ -34,6 +35,37 @@ constexpr std::array<Workload, 9> kWorkloads = {{{"transformer", Transformer},
                                                  {"kv-cache", KvCache, true},
                                                  {"eviction", Eviction, true}}};
 
+absl::StatusOr<Iteration> Start(Program& program, const Description& description) {
+  if (!description.built_in) return Described(program, description);
+  for (const Workload& workload : kWorkloads) {
+    if (absl::EqualsIgnoreCase(description.name, workload.name)) return workload.start(program);
+  }
+  return absl::InvalidArgumentError(absl::StrCat("there is no workload ", Quoted(description.name),
+                                                 ": choose from ",
+                                                 absl::StrJoin(WorkloadNames(), ", ")));
+}
+
+absl::StatusOr<Trace> MakeThread(const Description& description, uint64_t seed,
+                                 uint64_t weight_bytes) {
+  constexpr uint64_t kLargestWeight = 256 * kMebibyte;
+  Program program(seed);
+  for (uint64_t made = 0; made < weight_bytes; made += kLargestWeight) {
+    program.New(std::min(weight_bytes - made, kLargestWeight));
+  }
+  UNFRAG_ASSIGN(const Iteration iterate, Start(program, description));
+  TraceBuilder& builder = program.builder();
+  for (uint64_t step = 1; step <= description.steps; ++step) {
+    if (builder.trace().rows.size() > kMaxRows / description.threads) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "at most ", step - 2, " steps of ", description.name, " fit in ", kMaxRows, " rows"));
+    }
+    iterate();
+    if (description.trim_every != 0 && step % description.trim_every == 0) builder.Trim(0);
+    builder.Step();
+  }
+  return std::move(builder).Finish();
+}
+
 }  // namespace
 
 std::vector<std::string> WorkloadNames() {
@@ -52,23 +84,16 @@ std::vector<std::string> LongJobs() {
 }
 
 absl::StatusOr<Trace> MakeWorkload(const std::string& name, uint64_t seed, uint64_t steps) {
-  for (const Workload& workload : kWorkloads) {
-    if (!absl::EqualsIgnoreCase(name, workload.name)) continue;
-    Program program(seed);
-    const Iteration iterate = workload.start(program);
-    for (uint64_t step = 0; step < steps; ++step) {
-      if (program.builder().trace().rows.size() > kMaxRows) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("at most ", step - 1, " steps of ", name, " fit in ", kMaxRows, " rows"));
-      }
-      iterate();
-      program.builder().Step();
-    }
-    return std::move(program.builder()).Finish();
+  return MakeThread({.name = name, .built_in = true, .steps = steps}, seed, 0);
+}
+
+absl::StatusOr<std::vector<Trace>> MakeThreads(const Description& description, uint64_t seed,
+                                               uint64_t weight_bytes) {
+  std::vector<Trace> threads(description.threads);
+  for (uint64_t i = 0; i < threads.size(); ++i) {
+    UNFRAG_ASSIGN(threads[i], MakeThread(description, seed + (i << 32), i == 0 ? weight_bytes : 0));
   }
-  return absl::InvalidArgumentError(absl::StrCat("there is no workload ", Quoted(name),
-                                                 ": choose from ",
-                                                 absl::StrJoin(WorkloadNames(), ", ")));
+  return threads;
 }
 
 absl::StatusOr<Recording> ReadFileOrWorkload(const std::string& source,
