@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -27,7 +28,22 @@ struct AllocateOptions {
   const char* tag = nullptr;
   // Fail rather than overflow into host memory.
   bool no_overflow = false;
+  // Take host memory, within the cap of Options::overflow_bytes, even if the device has room.
+  bool on_host = false;
 };
+
+// A request that the device has no room for.
+struct Shortage {
+  uint64_t bytes = 0;  // About how much must be freed. Only whole chunks help.
+  uint64_t request_bytes = 0;
+  Stream stream = nullptr;
+  bool may_overflow = false;  // Otherwise the request fails, unless an evictor helps.
+};
+
+// Frees blocks that can be spared, and says whether it freed any. It runs on the thread that made
+// the request, on several at once, and with no lock held, so it may call the allocator.
+using Evictor = std::function<bool(const Shortage&)>;
+enum class EvictorId : uint64_t {};
 
 // Why a pool's addresses and pages must stay, free or not.
 enum class Pin {
@@ -91,6 +107,13 @@ class Allocator {
   absl::Status AttachStream(Stream stream);
   // The stream's blocks stay live. Work queued on it after this needs RecordUse.
   absl::Status DetachStream(Stream stream);
+  // For frameworks, whose programs may use any block on streams that they never name. Memory then
+  // leaves its stream only once all work on the device has passed its free. Call it first.
+  void ExpectUnseenWork();
+  // For a stream that may be destroyed or begin a capture with no notice. Its handle is only a
+  // name: no call is made on it, but for RecordUse. From now on, all memory stays with its stream
+  // until a trim, or until the device is full. There is no need to detach it.
+  absl::Status AttachForeignStream(Stream stream);
 
   // --- Pools and graphs ---
 
@@ -117,11 +140,17 @@ class Allocator {
 
   // Grows until at least `bytes` of physical memory are held.
   absl::Status Reserve(uint64_t bytes);
-  // Gives free chunks back until at most `keep_bytes` are held, waiting for their work if need be.
-  // During a capture it gives nothing back.
+  // Gives free chunks back until at most `keep_bytes` are held. If there are any, it first waits
+  // for the whole device, like cudaFree. During a capture it gives nothing back.
   absl::Status Trim(uint64_t keep_bytes = 0);
   // A budget below what is held trims; live blocks stay.
   absl::Status SetBudget(uint64_t bytes);
+  // Before a request overflows or fails, the evictors are asked, oldest first, and the request is
+  // tried again for as long as one frees memory. They are not asked during a capture, for a request
+  // beyond the whole device or budget, or for one that an evictor makes.
+  absl::StatusOr<EvictorId> AddEvictor(Evictor evictor);
+  // A call that another thread has begun may still be running when this returns.
+  absl::Status RemoveEvictor(EvictorId id);
   // Lets `peer_device` read and write all present and future blocks.
   absl::Status EnablePeerAccess(int peer_device);
 

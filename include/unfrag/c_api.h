@@ -109,6 +109,7 @@ typedef struct unfrag_allocate_options {
   unfrag_pool pool;
   const char* tag;
   int32_t no_overflow;
+  int64_t on_host;  // Wide, so that it lies beyond the padding of a struct that ends before it.
 } unfrag_allocate_options;
 
 // `options` may be null.
@@ -125,6 +126,8 @@ unfrag_status unfrag_free_sync(unfrag_allocator* allocator, void* block);
 
 unfrag_status unfrag_attach_stream(unfrag_allocator* allocator, unfrag_stream stream);
 unfrag_status unfrag_detach_stream(unfrag_allocator* allocator, unfrag_stream stream);
+unfrag_status unfrag_expect_unseen_work(unfrag_allocator* allocator);
+unfrag_status unfrag_attach_foreign_stream(unfrag_allocator* allocator, unfrag_stream stream);
 
 typedef int32_t unfrag_pin;
 enum { UNFRAG_PIN_ADDRESSES = 0, UNFRAG_PIN_REGISTRATION = 1 };
@@ -146,6 +149,24 @@ unfrag_status unfrag_reserve(unfrag_allocator* allocator, uint64_t bytes);
 unfrag_status unfrag_trim(unfrag_allocator* allocator, uint64_t keep_bytes);
 unfrag_status unfrag_set_budget(unfrag_allocator* allocator, uint64_t bytes);
 unfrag_status unfrag_enable_peer_access(unfrag_allocator* allocator, int peer_device);
+
+typedef struct unfrag_shortage {
+  size_t struct_size;
+  uint64_t bytes;
+  uint64_t request_bytes;
+  unfrag_stream stream;
+  int32_t may_overflow;
+} unfrag_shortage;
+
+typedef struct unfrag_evictor {
+  size_t struct_size;
+  void* context;  // Must outlive the evictor's last call.
+  int32_t (*evict)(void* context, const unfrag_shortage* shortage);  // Nonzero if it freed any.
+} unfrag_evictor;
+
+unfrag_status unfrag_add_evictor(unfrag_allocator* allocator, const unfrag_evictor* evictor,
+                                 uint64_t* id);
+unfrag_status unfrag_remove_evictor(unfrag_allocator* allocator, uint64_t id);
 
 // --- Overflow into host memory ---
 
@@ -201,8 +222,7 @@ typedef struct unfrag_stats {
   uint64_t peak_overflow_bytes;
   uint64_t overflow_live_bytes;
   uint64_t overflowed_bytes;
-  uint64_t cached_placements;
-  uint64_t placement_cache_drops;
+
 } unfrag_stats;
 
 typedef struct unfrag_usage {
@@ -265,6 +285,7 @@ enum {
   UNFRAG_EVENT_HOST_WAIT = 9,
   UNFRAG_EVENT_OUT_OF_MEMORY = 10,
   UNFRAG_EVENT_OVERFLOW = 11,
+  UNFRAG_EVENT_TRIM = 12,
 };
 
 typedef struct unfrag_event {

@@ -22,9 +22,10 @@ enum class Reuse {
   kSameStream,
 };
 
-// Lets the allocator choose, by how full the device may get: 16 MiB at most, which is also what
-// this value rounds up to.
+// Lets the allocator choose: 4 MiB, or 2 MiB on a device under 16 GiB or with a slack up to 5%.
 inline constexpr uint64_t kAutomaticChunkBytes = (uint64_t{16} << 20) - 1;
+// Lets the allocator choose a cap that this machine can spare now: overflow=on.
+inline constexpr uint64_t kAutomaticOverflowBytes = kUnlimited - 1;
 
 // The comment on each field starts with its name for ParseOptions.
 struct Options {
@@ -65,13 +66,14 @@ struct Options {
   std::string driver_path;
 
   // overflow: the most host memory to take for blocks that the device has no room for. Zero turns
-  // that off. Experimental: see docs/overflow.md.
+  // that off. See docs/overflow.md.
   uint64_t overflow_bytes = 0;
-  // placement_cache: when off, the blocks of a repeating step never return to their old places.
-  bool placement_cache = true;
+  // budget and headroom, as parts of the device. The stricter of a size and a part applies.
+  double budget_fraction = 1;
+  double headroom_fraction = 0;
 };
 
-// Applies settings such as "budget=24GiB,overflow=8GiB" to `base`.
+// Applies settings such as "budget=24GiB,overflow=on" or "headroom:5%" to `base`.
 absl::StatusOr<Options> ParseOptions(const std::string& text, Options base = {});
 
 // Reads "24GiB", "1.5 gb" or plain bytes. GB means GiB, as on a GPU's label.

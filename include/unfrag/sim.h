@@ -23,6 +23,8 @@ void unfrag_sim_reset(void);
  *   devices=1               number of devices, up to 16
  *   capacity=80GiB          memory of each device
  *   taken=0                 memory of each device that another process holds
+ *   reclaimable=0           memory that is not counted as free, but that the driver takes back when
+ *                           an allocation needs it, as from an idle cudaMallocAsync pool
  *   page_tables=0           memory that a device spends on each mapping, device or host chunk, from
  *                           its first access until the unmap. Where it is lacking, cuMemSetAccess
  *                           stops at that mapping with CUDA_ERROR_OUT_OF_MEMORY
@@ -113,7 +115,8 @@ int unfrag_sim_advance(void* stream, uint64_t count);
 /* The same for `count` pieces of work, each from a busy stream that `seed` picks. */
 void unfrag_sim_advance_any(uint64_t seed, uint64_t count);
 
-/* Ends all work on all devices, as the program's own wait would, but counts no wait. */
+/* Ends all work on all devices, as the program's own wait would, but counts no wait. It also runs
+ * the destructors of user objects, which otherwise come 32 driver calls late. */
 void unfrag_sim_drain(void);
 
 /* Identifies the physical byte behind an address: aliases agree, and a value never comes back for

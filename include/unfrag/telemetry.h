@@ -51,9 +51,6 @@ struct Stats {
   uint64_t peak_overflow_bytes = 0;
   uint64_t overflow_live_bytes = 0;  // The part of live_bytes that is there.
   uint64_t overflowed_bytes = 0;     // All requests that were ever served there.
-
-  uint64_t cached_placements = 0;      // Blocks that returned to their place of an earlier step.
-  uint64_t placement_cache_drops = 0;  // Times that those places were given up.
 };
 
 // Where the device's memory is. The seven parts add up to device_bytes.
@@ -137,6 +134,7 @@ struct Event {
     kHostWait,
     kOutOfMemory,
     kOverflow,  // The block that is allocated next at address lies in host memory.
+    kTrim,      // The program asked to hold at most `bytes`.
   };
   uint64_t sequence = 0;
   Kind kind = Kind::kStep;

@@ -181,15 +181,6 @@ TEST_F(SteadyStateTest, HoweverLongItRemapsTheFootprintStaysWithinTheSlack) {
   EXPECT_LE(stats().peak_physical_bytes, script_.peak_live_bytes * 112 / 100);
 }
 
-TEST_F(SteadyStateTest, ThePlacementCacheCanBeCountedAndSwitchedOff) {
-  for (const bool on : {true, false}) {
-    Begin({.options = on ? "" : "placement_cache=off"}, /*seed=*/0);
-    for (int step = 0; step < 10; ++step) Step();
-    EXPECT_EQ(stats().cached_placements > 0, on);
-    StartOver();
-  }
-}
-
 TEST_F(SteadyStateTest, AStepThatNeverSettlesStillFitsAndItsMappingsAreBounded) {
   Begin({.carried = kSlots}, /*seed=*/1);
   for (int step = 0; step < 100; ++step) {

@@ -14,7 +14,7 @@ class Planner {
     for (size_t i = 0; i < width_; ++i) {
       if (picture[i] == '.') continue;
       const Address slot = DrawnArena::SlotAt(i);
-      table_.AddAlias(slot, table_.Add(Handle{}, drawn_.arena.ref().kind));
+      table_.AddAlias(slot, table_.Add(Handle{}, drawn_.arena.ref().kind), /*mapped=*/1);
       table_.MarkAccessible(slot);
       table_.MoveIn(slot);
     }
@@ -23,7 +23,7 @@ class Planner {
   // Leaves an old mapping in a hole. Its chunk is spare, and `users` may still use both.
   void AddSpare(size_t hole, const Pending& users) {
     const Range slot = Range::At(DrawnArena::SlotAt(hole), DrawnArena::kSlot);
-    table_.AddAlias(slot.begin, table_.Add(Handle{}, drawn_.arena.ref().kind));
+    table_.AddAlias(slot.begin, table_.Add(Handle{}, drawn_.arena.ref().kind), /*mapped=*/1);
     table_.MarkAccessible(slot.begin);
     table_.MoveIn(slot.begin);
     table_.MoveOut(slot, users);
@@ -39,10 +39,10 @@ class Planner {
       if (span->Is(Span::State::kFree)) free.push_back(vacancies.back());
     });
     const Donors donors(free, table_, drawn_.arena.ref().kind, StreamId{1});
-    const Progress nothing_has_ended;
+    const StreamProgress nothing_has_ended = {Progress(), Progress(), Progress()};
     const Bytes slot = DrawnArena::kSlot;
-    const auto keep_mapped = [](Address) { return false; };
-    const Scene scene = {slot, vacancies, table_, donors, &nothing_has_ended, keep_mapped};
+
+    const Scene scene = {slot, vacancies, table_, donors, nothing_has_ended};
     const std::optional<Plan> plan =
         PlanCheapest(scene, FindWindows(scene, slot * slots, kBlockStep),
                      {slot * eager_slots, slot * most_new_slots});

@@ -5,54 +5,53 @@
 namespace unfrag::internal {
 namespace {
 
-constexpr Bytes kLargestChunk = MiB(16);
 constexpr Bytes GiBs(uint64_t count) { return MiB(count << 10); }
 
-Bytes Choose(FootprintPolicy& policy, Bytes capacity, Bytes needed, Bytes pool = {}) {
-  return policy.ChooseChunkSize({.largest = kLargestChunk,
-                                 .granularity = MiB(2),
-                                 .capacity = capacity,
-                                 .needed = needed,
-                                 .pool = pool});
+FootprintPolicy PolicyOf(const char* options, Bytes device = GiBs(80)) {
+  return {ParseOptions(options).value(), device};
 }
 
-FootprintPolicy::Marks MarksAt(const char* options, Bytes peak) {
-  return FootprintPolicy(ParseOptions(options).value())
-      .Decide({.peak_live_bytes = peak.count(), .budget_bytes = kUnlimited}, Bytes());
+Marks MarksAt(const char* options, Bytes peak) {
+  return PolicyOf(options).Decide({.peak_live_bytes = peak.count()}, Bytes());
 }
 
-TEST(FootprintPolicyTest, ChunksAreLargeOnlyWhereMuchHasNeverBeenNeeded) {
-  FootprintPolicy policy{Options()};
-  EXPECT_EQ(Choose(policy, GiBs(500), GiBs(1)), kLargestChunk);
-  EXPECT_LT(Choose(policy, GiBs(500), GiBs(490)), kLargestChunk);
-  EXPECT_LT(Choose(policy, GiBs(500), GiBs(1)), kLargestChunk);
+TEST(FootprintPolicyTest, TheChunkSizeDependsOnlyOnTheDeviceAndTheOptions) {
+  const auto size = [](const char* options, uint64_t gibibytes) {
+    return ChooseChunkSize(ParseOptions(options).value(), GiBs(gibibytes));
+  };
+  for (const uint64_t device : {24, 48, 80, 141}) EXPECT_EQ(size("", device), MiB(4));
+  EXPECT_EQ(size("", 8), MiB(2));
+  EXPECT_EQ(size("budget=8GiB", 80), MiB(2));
+  EXPECT_EQ(size("slack=1%", 80), MiB(2));
+  EXPECT_EQ(size("chunk=16MiB", 8), MiB(16));
 }
 
-TEST(FootprintPolicyTest, ARequestThatCannotFitDoesNotCount) {
-  FootprintPolicy policy{Options()};
-  Choose(policy, GiBs(500), GiBs(600));
-  EXPECT_EQ(Choose(policy, GiBs(500), GiBs(1)), kLargestChunk);
+TEST(FootprintPolicyTest, TheReserveComesOutOfTheDeviceAndNotOutOfTheBudget) {
+  const auto capacity = [](const char* options) {
+    const Capacity both = PolicyOf(options).CapacityWith(GiBs(10), GiBs(60));
+    return std::pair(both.outside_reserve, both.all);
+  };
+  EXPECT_EQ(capacity(""), std::pair(GiBs(70) - kReserve, GiBs(70)));
+  EXPECT_EQ(capacity("budget=20GiB"), std::pair(GiBs(20), GiBs(20)));
+  EXPECT_EQ(capacity("headroom=1GiB"), std::pair(GiBs(69), GiBs(69)));
 }
 
-TEST(FootprintPolicyTest, AJobThatTrimsGetsLargeChunksIfItHasLeftRoom) {
-  for (const uint64_t peak : {8, 23}) {
-    FootprintPolicy policy{Options()};
-    EXPECT_LT(Choose(policy, GiBs(24), GiBs(1)), kLargestChunk);
-    policy.NoteTrim(GiBs(peak));
-    EXPECT_EQ(Choose(policy, GiBs(24), GiBs(1)) == kLargestChunk, peak == 8);
+TEST(FootprintPolicyTest, OnlyAHabitOfTrimmingEarnsLargeChunksAndOnlyForWhatItReleases) {
+  FootprintPolicy policy = PolicyOf("");
+  Bytes freed;
+  const auto trim_after = [&](Bytes work) { policy.NoteTrim(GiBs(14), GiBs(10), freed += work); };
+  for (int trims = 0; trims < kTrimsOfAHabit; ++trims) {
+    EXPECT_EQ(policy.RegrowthLimit(GiBs(80)), Bytes());
+    trim_after(GiBs(20));
   }
-}
-
-TEST(FootprintPolicyTest, ASmallPoolGetsTheSmallestChunksAndAnExplicitSizeIsKept) {
-  FootprintPolicy automatic{Options()};
-  EXPECT_EQ(Choose(automatic, GiBs(500), GiBs(1), /*pool=*/MiB(2)), MiB(2));
-  FootprintPolicy fixed(ParseOptions("chunk=16MiB").value());
-  EXPECT_EQ(Choose(fixed, GiBs(8), GiBs(8), /*pool=*/MiB(2)), kLargestChunk);
+  EXPECT_EQ(policy.RegrowthLimit(GiBs(80)), GiBs(14));
+  EXPECT_LT(policy.RegrowthLimit(GiBs(14)), GiBs(14));
+  trim_after(GiBs(20'000));
+  EXPECT_EQ(policy.RegrowthLimit(GiBs(80)), Bytes());
 }
 
 TEST(FootprintPolicyTest, TheMarksFollowThePeakAndTheOptions) {
-  const FootprintPolicy::Marks marks =
-      MarksAt("slack=25%,wait_slack=100%,release_threshold=6GiB", GiBs(4));
+  const Marks marks = MarksAt("slack=25%,wait_slack=100%,release_threshold=6GiB", GiBs(4));
   EXPECT_EQ(marks.remap_above, GiBs(5));
   EXPECT_EQ(marks.wait_above, GiBs(8));
   EXPECT_EQ(marks.release_above, GiBs(6));
@@ -67,7 +66,7 @@ TEST(FootprintPolicyTest, ByDefaultNoMarkMakesAStreamWait) {
 }
 
 TEST(FootprintPolicyTest, RemappingDoesNotWidenTheSlack) {
-  FootprintPolicy policy{Options()};
+  FootprintPolicy policy = PolicyOf("");
   const auto mark = [&] {
     return policy.Decide({.peak_live_bytes = GiBs(4).count()}, Bytes()).remap_above;
   };
@@ -77,7 +76,7 @@ TEST(FootprintPolicyTest, RemappingDoesNotWidenTheSlack) {
 }
 
 TEST(FootprintPolicyTest, MappingsAreRestoredOnlyUnderPressureAndAfterNewChurn) {
-  FootprintPolicy policy{Options()};
+  FootprintPolicy policy = PolicyOf("");
   policy.NoteChurn(GiBs(1));
   EXPECT_FALSE(policy.TakeTurnToRestoreMappings());
   policy.NotePressure();

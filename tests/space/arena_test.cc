@@ -42,24 +42,13 @@ TEST(ArenaTest, WhereStreamsCompeteAFreeLeavesItsSettledNeighboursToAll) {
   EXPECT_OK(drawn.arena.Audit());
 }
 
-TEST(ArenaTest, AnExactRangeIsTakenOnlyIfItIsReady) {
-  const Range block = Range::At(DrawnArena::SlotAt(3), DrawnArena::kSlot);
-  for (const char* picture : {"oo#2#", "ooo#o", "ooo.o"}) {
-    EXPECT_EQ(DrawnArena(picture).arena.TakeAt(block, StreamId{1}, kFullSearch), nullptr)
-        << picture;
-  }
-  DrawnArena drawn("o#ooooo#");
-  drawn.arena.TakeAt(block, StreamId{1}, kFullSearch);
-  EXPECT_EQ(drawn.Draw(), "o # o # ooo #");
-}
-
 TEST(ArenaTest, TheRestOfASpanKeepsItsTickKnownInTheMiddleOfAPoll) {
-  for (const size_t slot : {1, 2}) {
+  for (const Bytes alignment : {kBlockStep, DrawnArena::kSlot * 2}) {
     DrawnArena drawn("#111#");
     const std::vector copies = {drawn.arena.Copy(drawn.At(1))};
     drawn.arena.ForgetOldestTick();
-    drawn.arena.TakeAt(Range::At(DrawnArena::SlotAt(slot), DrawnArena::kSlot), StreamId{1},
-                       kFullSearch);
+    ASSERT_NE(drawn.arena.TakeBestFit(DrawnArena::kSlot, alignment, StreamId{1}, kFullSearch),
+              nullptr);
     drawn.arena.Refile(copies, [](Range, const Pending&) { return Pending(); });
     EXPECT_EQ(drawn.arena.oldest_tick(), DrawnArena::PendingOn(StreamId{1}).tick);
   }

@@ -70,7 +70,8 @@ Allocator::~Allocator() { Core::Close(std::move(core_)); }
 [[gnu::flatten]] absl::StatusOr<void*> Allocator::Allocate(size_t bytes, Stream stream,
                                                            const AllocateOptions& options) {
   const bool plain = bytes - 1 < internal::kMaxBytes.count() && options.pool == PoolId::kDefault &&
-                     options.alignment == internal::kBlockStep.count() && options.tag == nullptr;
+                     options.alignment == internal::kBlockStep.count() && options.tag == nullptr &&
+                     !options.on_host;
   if (plain && !core_->forked()) [[likely]] {
     if (void* block = core_->heap().TryAllocate(bytes, stream)) [[likely]]
       return block;
@@ -89,7 +90,7 @@ Allocator::~Allocator() { Core::Close(std::move(core_)); }
 absl::Status Allocator::RecordUse(void* block, Stream stream) {
   if (block == nullptr) return absl::OkStatus();
   UNFRAG_TRY(core_->CheckUsable());
-  UNFRAG_ASSIGN(internal::StreamHold user, core_->Hold(stream));
+  UNFRAG_ASSIGN(internal::StreamHold user, core_->HoldUser(stream));
   return core_->heap().RecordUse(Address(block), user);
 }
 
@@ -109,6 +110,27 @@ absl::Status Allocator::AttachStream(Stream stream) {
 
 absl::Status Allocator::DetachStream(Stream stream) {
   return core_->forked() ? absl::OkStatus() : core_->Detach(stream);
+}
+
+absl::Status Allocator::AttachForeignStream(Stream stream) {
+  UNFRAG_TRY(core_->CheckUsable());
+  core_->AttachForeign(stream);
+  return absl::OkStatus();
+}
+
+void Allocator::ExpectUnseenWork() {
+  if (!core_->forked()) core_->parts().streams.ExpectUnseenWork();
+}
+
+absl::StatusOr<EvictorId> Allocator::AddEvictor(Evictor evictor) {
+  UNFRAG_TRY(core_->CheckUsable());
+  if (!evictor) return absl::InvalidArgumentError("the evictor is empty");
+  return core_->evictors().Add(std::move(evictor));
+}
+
+absl::Status Allocator::RemoveEvictor(EvictorId id) {
+  if (core_->forked() || core_->evictors().Remove(id)) return absl::OkStatus();
+  return absl::InvalidArgumentError("that evictor was removed already, or never added");
 }
 
 absl::StatusOr<PoolId> Allocator::CreatePool(const std::string& name) {
@@ -158,7 +180,7 @@ absl::Status Allocator::BeginCapture(Stream stream, PoolId pool) {
   const auto backing = core_->backing();
   UNFRAG_ASSIGN(const internal::StreamId id, backing->captures().Check(stream, pool));
   // The last fences before the capture. They let it use what has been freed so far.
-  UNFRAG_TRY(backing->Poll(id).status());
+  UNFRAG_TRY(backing->Poll(id, internal::Settler::Settling::kForGraph).status());
   backing->captures().Begin(stream, id, pool);
   return absl::OkStatus();
 }

@@ -8,7 +8,9 @@
 #include "lib/core/allocator/captures.h"
 #include "lib/core/allocator/parts.h"
 #include "lib/core/allocator/reclaimer.h"
+#include "lib/core/allocator/settler.h"
 #include "lib/core/chunks/chunk_store.h"
+#include "lib/core/heap/hit_stopper.h"
 #include "lib/core/policy/footprint_policy.h"
 #include "lib/core/telemetry/explain.h"
 
@@ -37,13 +39,14 @@ class Backing {
 
   // --- Requests (serving.cc) ---
 
-  // A cached place, a free range after all, or else a miss.
-  absl::StatusOr<Taken> Serve(const Request& request);
   // Does all that can be done for a request.
-  absl::StatusOr<Taken> ServeMiss(const Request& request, bool* waited = nullptr);
+  absl::StatusOr<Taken> ServeMiss(const Request& request);
+  // Follows a request, which may have left the reserve short.
+  void AfterRequest();
   // Counts and explains a failure. `detail` is what the driver said, if anything.
   absl::Status OutOfMemory(uint64_t bytes, StreamId stream = StreamId::kNone,
                            const absl::Status& detail = {}, Situation::Overflow overflow = {});
+  void NoteEviction() { policy_.NoteShortage(); }
   // Grows until `bytes` are held.
   absl::Status Reserve(Bytes bytes);
   // Returns the slots of a new region of `size` at least.
@@ -55,32 +58,17 @@ class Backing {
 
   // --- Progress and maintenance (backing.cc) ---
 
-  enum class Settling {
-    kByRule,      // As Options::reuse allows.
-    kEverything,  // Even where reuse across streams is off.
-  };
-  // Finds out what work has ended, and acts on that: settles free memory, ends exports, removes
-  // dead pools and retires aliases. Never waits.
+  // As the Settler's, and they also end exports and imports that are over.
   absl::StatusOr<StreamProgress> Poll(StreamId viewer = StreamId::kNone,
-                                      Settling settling = Settling::kByRule);
-  // Waits for all fenced work first.
-  absl::StatusOr<StreamProgress> WaitAndPoll(StreamId viewer);
-  // Waits for all work on the device, known or not. Refused during a capture, which it would break.
+                                      Settler::Settling settling = Settler::Settling::kByRule);
   absl::Status WaitForDevice();
   // Destroys `object` once the host has waited for the whole device, which it does now if it may.
   void DestroyWhenIdle(std::shared_ptr<void> object);
   absl::Status EndCapture(Stream stream);
 
-  // The most physical memory that could be held now.
-  absl::StatusOr<Bytes> MeasureCapacity() const;
-  // For a pool that needs `pool_bytes`, or for the default pool, if `needed` bytes are to be in
-  // use.
-  ChunkKind ChooseChunks(Bytes capacity, Bytes needed = {}, Bytes pool_bytes = {});
-  // Asks the policy for its marks.
-  FootprintPolicy::Marks Decide(uint64_t request_bytes = 0, Bytes blocked = {}) const;
   // Runs now and then after a free. It leaves any failure for the next miss to meet.
   void Maintain();
-  // Gives back all it can beyond `keep`, waiting on the host if that frees more.
+  // Gives back all it can beyond `keep`, after waiting for the device.
   absl::Status Trim(Bytes keep);
   absl::Status SetBudget(Bytes budget);
 
@@ -107,25 +95,25 @@ class Backing {
   // What `viewer` may use at once does not count as pending.
   absl::StatusOr<Usage> UsageFor(StreamId viewer) const;
   absl::StatusOr<Situation> DescribeFor(StreamId viewer) const;
-  Bytes Capacity(const Driver::MemoryInfo& memory) const;
-  void Settle(const std::vector<ListedArena>& arenas, const StreamProgress& progress,
-              StreamId viewer, Settling settling);
+  absl::StatusOr<Capacity> MeasureCapacity() const;
+  bool HasFreeChunks(Location location) const;
+  absl::Status GiveBack(Bytes keep);
   void RestoreOriginalMappings();
-  absl::Status BoundAliases(const Progress& done);
   absl::Status Shrink();
-  bool OverflowHasStopped();
+  enum class Patience { kNeverWait, kMayWait };
+  absl::Status RestoreReserve(Patience patience);
+  bool HostChunksAreUnused();
   Situation::Overflow OverflowFor(const Request& request) const;
-  void NoteOverflow(const Request& request, Address address);
-  void NoteHostWait();
-  // Returns whether `use` was true of any.
-  bool ForEachCache(absl::FunctionRef<bool(PlacementCache&)> use);
+  void NoteHostBlock(const Request& request, Address address);
 
   const Parts& parts_;
   ChunkStore chunks_;
   Reclaimer reclaimer_;
   Captures captures_;
+  Settler settler_;
   FootprintPolicy policy_;
-  Bytes budget_;
+  bool reserve_is_short_ = false;
+  HitStopper until_reserve_is_restored_;
   std::unique_ptr<ExportWatcher> exports_;
   std::vector<std::shared_ptr<void>> destroy_when_idle_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "lib/core/allocator/core.h"
 #include "lib/core/base/status.h"
@@ -34,25 +35,57 @@ absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
   const Shape shape = {Bytes(bytes).RoundUp(kBlockStep),
                        std::max(kBlockStep, Bytes(options.alignment)), owner.id()};
 
-  UNFRAG_ASSIGN(void* const hit,
-                heap_.TryAllocate(options.pool, shape, BlockOf(owner, bytes, options.tag, 0)));
-  if (hit != nullptr) {
-    owner.HandOn();
-    return hit;
+  if (options.on_host && options_.overflow_bytes == 0)
+    return absl::FailedPreconditionError("a block in host memory needs the option overflow");
+  if (!options.on_host) {
+    UNFRAG_ASSIGN(void* const hit,
+                  heap_.TryAllocate(options.pool, shape, BlockOf(owner, bytes, options.tag, 0)));
+    if (hit != nullptr) {
+      owner.HandOn();
+      return hit;
+    }
   }
+  return Evicting([&](std::optional<Shortage>* shortage) {
+    return AllocateInTurn(bytes, stream, shape, owner, options, shortage);
+  });
+}
 
-  // A raw stream has just been seen not to be capturing. An attached one may be, once announced.
-  const bool attached = stream && !owner.raw();
+absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> stream, Shape shape,
+                                           StreamHold& owner, const AllocateOptions& options,
+                                           std::optional<Shortage>* shortage) {
   const auto locked = backing();
-  UNFRAG_ASSIGN(const PoolId id,
-                attached ? locked->captures().Route(*stream, options.pool) : options.pool);
+  const absl::Cleanup after = [&] { locked->AfterRequest(); };
+  UNFRAG_ASSIGN(const PoolId id, stream&& owner.may_capture()
+                                     ? locked->captures().Route(*stream, options.pool)
+                                     : options.pool);
   UNFRAG_ASSIGN(const PoolRules pool, heap_.FindGeneralPool(id));
   UNFRAG_TRY(pool.CheckAwake());
-  const ArenaRef arena = heap_.ArenaFor(id, shape.size + shape.alignment - kBlockStep);
-  Request request(shape, pool, arena, bytes);
+  Request request(shape, pool, heap_.ArenaFor(id, shape.size + shape.alignment - kBlockStep),
+                  bytes);
   request.no_overflow = options.no_overflow;
-  UNFRAG_ASSIGN(const Taken taken, locked->Serve(request));
+  request.shortage = shortage;
+  if (options.on_host) {
+    if (pool.pinned()) return absl::FailedPreconditionError("a pinned pool has no host memory");
+    request.arena = heap_.ArenaOfKind(id, parts_.host_kind());
+  } else {
+    UNFRAG_ASSIGN(
+        void* const hit,
+        heap_.TryAllocate(id, shape, BlockOf(owner, bytes, options.tag, 0), /*in_turn=*/true));
+    if (hit != nullptr) {
+      owner.HandOn();
+      return hit;
+    }
+  }
+  UNFRAG_ASSIGN(const Taken taken, locked->ServeMiss(request));
   return Admit(taken, bytes, owner, options.tag);
+}
+
+// An evictor that frees nothing is not asked again, whatever it says.
+bool Core::Evict(const Shortage& shortage) {
+  const Bytes freed = heap_.AllFreed();
+  if (!evictors_.Run(shortage) || heap_.AllFreed() == freed) return false;
+  backing()->NoteEviction();
+  return true;
 }
 
 absl::Status Core::AllocateAt(Address address, size_t bytes, Stream stream, PoolId id) {
@@ -72,7 +105,7 @@ absl::Status Core::AllocateAt(Address address, size_t bytes, Stream stream, Pool
   const std::optional<ArenaRef> arena = heap_.ArenaAt(id, address);
   if (!arena || arena->kind.on_host())
     return absl::InvalidArgumentError(absl::StrFormat("%p is not in that pool", address.pointer()));
-  if (!owner.raw()) UNFRAG_TRY(locked->captures().Route(stream, id).status());
+  if (owner.may_capture()) UNFRAG_TRY(locked->captures().Route(stream, id).status());
   // That may have pinned it further.
   Request request({Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()}, *heap_.FindPool(id),
                   *arena, bytes);

@@ -16,7 +16,7 @@ absl::StatusOr<StreamId> Captures::Check(Stream stream, PoolId pool_id) const {
         "a graph needs a pool from CreatePool: the default pool cannot be pinned");
   }
   const StreamId id = parts_.heap.AttachedId(stream);
-  if (id == StreamId::kNone)
+  if (id == StreamId::kNone || IsForeign(id))
     return absl::FailedPreconditionError("attach the stream before announcing its capture");
   UNFRAG_TRY(pool.CheckAwake());
   if (On(id)) return absl::FailedPreconditionError("the stream's capture was announced already");
@@ -24,6 +24,7 @@ absl::StatusOr<StreamId> Captures::Check(Stream stream, PoolId pool_id) const {
 }
 
 void Captures::Begin(Stream stream, StreamId id, PoolId pool) {
+  if (KeptMemory().owners.empty()) Flush(parts_.streams.now() - 1);
   parts_.streams.SetCapturing(true);
   captures_.push_back({stream, id, pool});
   parts_.heap.Divert(+1);
@@ -36,6 +37,9 @@ absl::Status Captures::End(Stream stream) {
   if (capture == captures_.end())
     return absl::FailedPreconditionError("no capture was announced on this stream");
   parts_.heap.ChangePool(capture->pool, [](PoolRules& rules) { --rules.captures; });
+  graph_pools_[capture->pool] |= !capture->allocated;
+  kept_.owners = parts_.heap.Owners();
+  kept_.captured = parts_.streams.now();
   parts_.heap.Divert(-1);
   captures_.erase(capture);
   parts_.streams.SetCapturing(any());
@@ -51,7 +55,12 @@ absl::StatusOr<PoolId> Captures::Route(Stream stream, PoolId wanted) {
   if (info.state == CaptureInfo::State::kInvalidated)
     return absl::FailedPreconditionError("the stream's capture has been invalidated: end it first");
   if (info.state != CaptureInfo::State::kActive) return wanted;
-  UNFRAG_ASSIGN(PoolId pool, AnnouncedPool(info.id));
+  UNFRAG_ASSIGN(Capture* const capture, FindAnnounced(info.id));
+  if (capture == nullptr) {
+    UNFRAG_TRY(parts_.streams.AdmitUnannouncedCapture());
+    return wanted;
+  }
+  PoolId pool = capture->pool;
   if (wanted != PoolId::kDefault) {
     UNFRAG_TRY(parts_.heap.FindGeneralPool(wanted).status());
     pool = wanted;
@@ -60,6 +69,8 @@ absl::StatusOr<PoolId> Captures::Route(Stream stream, PoolId wanted) {
     UNFRAG_TRY(parts_.driver.TieToGraph(info.graph, parts_.heap.GraphToken(pool)));
     NoteOlderBlocks(pool);
     tied_.emplace(info.id, pool);
+    graph_pools_.try_emplace(pool);
+    capture->allocated = true;
   }
   return pool;
 }
@@ -67,21 +78,24 @@ absl::StatusOr<PoolId> Captures::Route(Stream stream, PoolId wanted) {
 bool Captures::PredatesCapture(PoolId pool, Range range) const {
   bool noted = false;
   for (const auto& [id, blocks] : older_blocks_) {
-    if (id == pool && blocks.Touches(range)) return true;
-    noted |= id == pool;
+    if (id != pool) continue;
+    const auto next =
+        absl::c_partition_point(blocks, [&](Range block) { return block.end <= range.begin; });
+    if (next != blocks.end() && next->begin < range.end) return true;
+    noted = true;
   }
   return !noted;
 }
 
 void Captures::NoteOlderBlocks(PoolId pool) {
-  BackingRanges blocks;
+  std::vector<Range> blocks;
   for (const RegionRecord& region : parts_.heap.Regions(pool)) {
     for (const SpanRecord& span : region.spans) {
       if (span.state == Span::State::kLive || !span.pending.UsableBy(span.pending.owner))
-        blocks.ranges.push_back(span.range);
+        blocks.push_back(span.range);
     }
   }
-  absl::c_sort(blocks.ranges, [](Range a, Range b) { return a.begin < b.begin; });
+  absl::c_sort(blocks, [](Range a, Range b) { return a.begin < b.begin; });
   older_blocks_.emplace_back(pool, std::move(blocks));
 }
 
@@ -98,13 +112,36 @@ absl::StatusOr<CaptureInfo> Captures::Ask(Stream stream) const {
 }
 
 // `capture` is the driver's id.
-absl::StatusOr<PoolId> Captures::AnnouncedPool(uint64_t capture) const {
-  for (const Capture& announced : captures_) {
+absl::StatusOr<Captures::Capture*> Captures::FindAnnounced(uint64_t capture) {
+  for (Capture& announced : captures_) {
     UNFRAG_ASSIGN(const CaptureInfo info, Ask(announced.stream));
-    if (info.state == CaptureInfo::State::kActive && info.id == capture) return announced.pool;
+    if (info.state == CaptureInfo::State::kActive && info.id == capture) return &announced;
   }
-  return absl::FailedPreconditionError(
-      "the stream is capturing a graph that was not announced: call BeginCapture first");
+  return nullptr;
+}
+
+Kept Captures::KeptMemory() {
+  if (parts_.streams.any_foreign()) return {StreamSet::All(), kept_.since, kEndOfTime};
+  if (any()) return {parts_.heap.Owners(), kept_.since, kEndOfTime};
+  for (auto pool = graph_pools_.begin(); pool != graph_pools_.end();
+       pool = graph_pools_.erase(pool)) {
+    if (MayHaveGraphs(pool->first, pool->second)) return kept_;
+  }
+  return {};
+}
+
+std::vector<PoolId> Captures::DepartingPools() const {
+  std::vector<PoolId> departing;
+  for (const auto& [id, untied] : graph_pools_) {
+    const std::optional<PoolRules> pool = parts_.heap.FindPool(id);
+    if (pool && pool->released && pool->has_graphs()) departing.push_back(id);
+  }
+  return departing;
+}
+
+bool Captures::MayHaveGraphs(PoolId id, bool untied) const {
+  const std::optional<PoolRules> pool = parts_.heap.FindPool(id);
+  return pool && (pool->has_graphs() || (untied && !pool->released));
 }
 
 }  // namespace unfrag::internal

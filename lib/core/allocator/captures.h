@@ -5,14 +5,14 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "lib/core/allocator/parts.h"
-#include "lib/core/compaction/backing_ranges.h"
 
 namespace unfrag::internal {
 
-// The graph captures that the host has announced.
+// The captures that the program has announced, and the graphs that came of them.
 class Captures {
  public:
   explicit Captures(const Parts& parts) : parts_(parts) {}
@@ -34,22 +34,35 @@ class Captures {
   // For memory that no graph could pin.
   absl::Status Refuse(Stream stream, const char* action) const;
 
+  // A graph may touch any block that was live when it was captured, even after its free.
+  Kept KeptMemory();
+  // Lets go of what was freed up to `tick`, as emptying a framework's own cache does.
+  void Flush(Tick tick) { kept_.since = std::max(kept_.since, tick); }
+  // Released pools that only graphs still pin. Those have most likely been destroyed.
+  std::vector<PoolId> DepartingPools() const;
+
  private:
   struct Capture {
     Stream stream = nullptr;
     StreamId id = StreamId::kNone;
     PoolId pool = PoolId::kDefault;
+    bool allocated = false;
   };
+
+  bool MayHaveGraphs(PoolId id, bool untied) const;
 
   void NoteOlderBlocks(PoolId pool);
   absl::StatusOr<CaptureInfo> Ask(Stream stream) const;
-  absl::StatusOr<PoolId> AnnouncedPool(uint64_t capture) const;
+  absl::StatusOr<Capture*> FindAnnounced(uint64_t capture);
 
   const Parts& parts_;
   std::vector<Capture> captures_;
   // The pools that the graph of each capture pins already.
   absl::flat_hash_set<std::pair<uint64_t, PoolId>> tied_;
-  std::vector<std::pair<PoolId, BackingRanges>> older_blocks_;
+  std::vector<std::pair<PoolId, std::vector<Range>>> older_blocks_;  // By address.
+  // For each pool of a capture, whether a graph allocated nothing, and so will not tell of its end.
+  absl::btree_map<PoolId, bool> graph_pools_;
+  Kept kept_;
 };
 
 }  // namespace unfrag::internal

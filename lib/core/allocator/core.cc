@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "lib/core/allocator/overflow.h"
+#include "lib/core/base/options_text.h"
 #include "lib/core/base/status.h"
 
 namespace unfrag::internal {
@@ -17,6 +18,10 @@ absl::Status CheckOptions(const Options& options) {
     return refuse("option chunk: it must be more than 0 and at most 1 GiB");
   }
   if (!(options.slack >= 0)) return refuse("option slack: it must be 0 or more");
+  if (!(options.budget_fraction >= 0 && options.budget_fraction <= 1))
+    return refuse("option budget: it must be at most 100%");
+  if (!(options.headroom_fraction >= 0 && options.headroom_fraction <= 1))
+    return refuse("option headroom: it must be at most 100%");
   if (!(options.wait_slack >= 0)) return refuse("option wait_slack: it must be 0 or more");
   if (options.reuse < Reuse::kAfterAllStreams || options.reuse > Reuse::kSameStream) {
     return refuse("option reuse: no such rule");
@@ -32,17 +37,25 @@ std::string OrEnvironment(const std::string& value, const char* variable, const 
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Core>> Core::Create(const Options& options) {
+absl::StatusOr<std::shared_ptr<Core>> Core::Create(Options options) {
   UNFRAG_TRY(CheckOptions(options));
   UNFRAG_ASSIGN(std::unique_ptr<Driver> driver,
                 Driver::Open(OrEnvironment(options.driver_path, "UNFRAG_DRIVER", "libcuda.so.1"),
                              options.device));
   UNFRAG_ASSIGN(Granularities granularity, QueryGranularities(*driver));
   if (options.overflow_bytes > 0) {
+    if (options.overflow_bytes == kAutomaticOverflowBytes)
+      options.overflow_bytes = AutomaticOverflowCap(*driver).count();
     UNFRAG_ASSIGN(granularity.host,
                   CheckOverflow(*driver, Bytes(options.overflow_bytes), granularity.minimum));
   }
   UNFRAG_ASSIGN(const Driver::MemoryInfo memory, driver->GetMemoryInfo());
+  const auto share = [&](double fraction) {
+    return static_cast<uint64_t>(fraction * static_cast<double>(memory.total.count()));
+  };
+  if (options.budget_fraction < 1)
+    options.budget_bytes = std::min(options.budget_bytes, share(options.budget_fraction));
+  options.headroom_bytes = std::max(options.headroom_bytes, share(options.headroom_fraction));
   auto core = std::make_shared<Core>(options, std::move(driver), granularity, memory.total);
 
   // A full device may have room later; the probe is repeated then.
@@ -53,7 +66,7 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Create(const Options& options) {
                                      options.device, ": ", probe.message()));
   }
   if (const std::string path = OrEnvironment(options.trace_path, "UNFRAG_TRACE", "");
-      !path.empty()) {
+      !MeansNone(path)) {
     UNFRAG_ASSIGN(std::unique_ptr<TraceWriter> trace, TraceWriter::Open(path, options.device));
     core->journal_.SetTrace(std::move(trace));
   }
@@ -73,7 +86,7 @@ Core::Core(Options options, std::unique_ptr<Driver> driver, Granularities granul
       streams_(*driver_, options_.reuse),
       journal_(streams_, options_.history_events),
       parts_{options_, *driver_, granularity, device_bytes, counters_, streams_, journal_, heap_},
-      heap_(parts_.small_kind(), parts_.large_kind(), options_.placement_cache, streams_, journal_),
+      heap_(parts_.small_kind(), parts_.large_kind(), streams_, journal_),
       backing_(parts_) {}
 
 absl::Status Core::CheckUsable() const {
@@ -92,10 +105,25 @@ absl::StatusOr<StreamHold> Core::Hold(Stream stream) {
   return StreamHold::OfRaw(streams_, stream);
 }
 
-absl::Status Core::Attach(Stream stream) {
-  if (heap_.AttachedId(stream) != StreamId::kNone) return absl::OkStatus();
+absl::StatusOr<StreamHold> Core::HoldUser(Stream stream) {
+  return IsForeign(heap_.AttachedId(stream)) ? StreamHold::OfRaw(streams_, stream) : Hold(stream);
+}
+
+void Core::AttachForeign(Stream stream) {
+  if (IsForeign(heap_.AttachedId(stream)) || streams_.ForeignId(stream) != StreamId::kNone) return;
   const auto no_miss_meanwhile = backing();
-  if (heap_.AttachedId(stream) != StreamId::kNone) return absl::OkStatus();
+  const StreamId id = streams_.AttachForeign(stream);
+  if (heap_.AttachedId(stream) == StreamId::kNone) heap_.SetAttachedId(stream, id);
+}
+
+absl::Status Core::Attach(Stream stream) {
+  const auto attached = [&] {
+    const StreamId id = heap_.AttachedId(stream);
+    return id != StreamId::kNone && !IsForeign(id);
+  };
+  if (attached()) return absl::OkStatus();
+  const auto no_miss_meanwhile = backing();
+  if (attached()) return absl::OkStatus();
   UNFRAG_ASSIGN(const StreamId id, streams_.Attach(stream));
   heap_.SetAttachedId(stream, id);
   return absl::OkStatus();
@@ -104,11 +132,12 @@ absl::Status Core::Attach(Stream stream) {
 absl::Status Core::Detach(Stream stream) {
   const auto locked = backing();
   const StreamId id = heap_.AttachedId(stream);
-  if (id == StreamId::kNone) return absl::InvalidArgumentError("the stream is not attached");
+  if (id == StreamId::kNone || IsForeign(id))
+    return absl::InvalidArgumentError("the stream is not attached");
   if (locked->captures().On(id))
     return absl::FailedPreconditionError("call EndCapture before DetachStream");
   UNFRAG_TRY(streams_.Detach(id));
-  heap_.SetAttachedId(stream, StreamId::kNone);
+  heap_.SetAttachedId(stream, streams_.ForeignId(stream));
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "lib/core/allocator/backing.h"
+#include "lib/core/allocator/evictors.h"
 #include "lib/core/allocator/parts.h"
 #include "lib/core/base/fork_watch.h"
 #include "lib/core/streams/stream_hold.h"
@@ -18,7 +19,7 @@ namespace unfrag::internal {
 // All else goes through the backing, whose mutex comes before the heap's lock.
 class Core {
  public:
-  static absl::StatusOr<std::shared_ptr<Core>> Create(const Options& options);
+  static absl::StatusOr<std::shared_ptr<Core>> Create(Options options);
   // Gives everything back if that is safe, and otherwise leaves it to the end of the process.
   static void Close(std::shared_ptr<Core> core);
   static const std::shared_ptr<Core>& Of(Allocator& allocator) { return allocator.core_; }
@@ -34,8 +35,23 @@ class Core {
   Synchronized<Backing>::Locked backing() { return backing_.Lock(); }
 
   absl::StatusOr<StreamHold> Hold(Stream stream);
+  // For a stream that must get fences, even if it is foreign.
+  absl::StatusOr<StreamHold> HoldUser(Stream stream);
   absl::Status Attach(Stream stream);
+  void AttachForeign(Stream stream);
   absl::Status Detach(Stream stream);
+
+  Evictors& evictors() { return evictors_; }
+  // Runs `attempt` until it no longer asks for an eviction. It is given Request::shortage.
+  template <typename Attempt>
+  auto Evicting(Attempt attempt) {
+    for (std::optional<Shortage> shortage; evictors_.available(); shortage.reset()) {
+      auto result = attempt(&shortage);
+      if (!shortage) return result;
+      if (!Evict(*shortage)) break;
+    }
+    return attempt(nullptr);
+  }
 
   // With no stream, the block is ready for any.
   [[gnu::noinline]] absl::StatusOr<void*> Allocate(size_t bytes, std::optional<Stream> stream,
@@ -57,6 +73,10 @@ class Core {
   [[gnu::noinline]] void Maintain(MaintenanceDue due);
 
  private:
+  absl::StatusOr<void*> AllocateInTurn(size_t bytes, std::optional<Stream> stream, Shape shape,
+                                       StreamHold& owner, const AllocateOptions& options,
+                                       std::optional<Shortage>* shortage);
+  bool Evict(const Shortage& shortage);
   absl::StatusOr<Pending> StampAfterDeviceWait(const BlockState& block);
 
   const ForkWatch process_;
@@ -69,6 +89,7 @@ class Core {
   const Parts parts_;
   Heap heap_;
   Synchronized<Backing> backing_;
+  Evictors evictors_;
 };
 
 // For what it would be unsafe to destroy.

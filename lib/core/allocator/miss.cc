@@ -1,50 +1,201 @@
 #include "lib/core/allocator/miss.h"
 
-#include <functional>
+#include <algorithm>
 
-#include "absl/algorithm/container.h"
 #include "lib/core/allocator/usage.h"
 #include "lib/core/base/status.h"
 
 namespace unfrag::internal {
 
-Miss::Miss(const Parts& parts, Backing& backing, ChunkStore& chunks, Request request, MissView view)
+Miss::Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, const Captures& captures,
+           const FootprintPolicy& policy, const Request& request, const StreamProgress& progress)
     : parts_(parts),
-      backing_(backing),
       chunks_(chunks),
-      request_(std::move(request)),
-      view_(std::move(view)),
-      remapper_(parts, chunks, request_, progress_),
-      waiter_(parts, chunks.table(), request_, progress_),
-      first_arena_(request_.arena) {
-  view_.size = request_.size;
-  const auto [live, peak] = parts.heap.LiveAndPeak();
-  view_.peak_live = std::max(peak, live + request_.size);
-  view_.alignment = request_.alignment;
-  view_.pinned = request_.pool.pinned();
-  view_.remap = parts.options.remap;
+      settler_(settler),
+      captures_(captures),
+      policy_(policy),
+      request_(request),
+      first_arena_(request.arena),
+      first_new_chunk_(chunks.table().next_serial()),
+      progress_(progress),
+      hits_(parts.heap),
+      remapper_(parts, chunks, request_, progress_, hits_),
+      waiter_(parts, chunks.table(), request_, progress_) {}
 
-  view_.streams_may_wait = parts.options.stream_waits && parts.options.reuse != Reuse::kSameStream;
-  StartOnDevice();
+Miss::~Miss() {
+  const auto& spares = chunks_.table().spares();
+  std::vector<const Chunk*> unused;
+  std::for_each(spares.lower_bound(first_new_chunk_), spares.end(),
+                [&](const auto& spare) { unused.push_back(spare.second); });
+  for (const Chunk* chunk : unused) chunks_.Release(chunk).IgnoreError();
 }
 
-absl::StatusOr<bool> Miss::Do(action::Poll) {
-  UNFRAG_ASSIGN(progress_, backing_.Poll(request_.stream));
-  remapper_.ForgetRefusals();
+template <typename Step>
+bool Miss::Try(Step step) {
+  if (!status_.ok()) return false;
+  const absl::StatusOr<bool> result = step();
+  status_ = result.status();
+  return result.value_or(false);
+}
+
+bool Miss::ReuseFree() {
+  const auto reuse = [&]() -> absl::StatusOr<bool> {
+    for (const ArenaRef arena : waiter_.Sources()) parts_.heap.MergeSettled(arena);
+    if (const Address* at = std::get_if<Address>(&request_.target))
+      UNFRAG_TRY(waiter_.WaitFor(Range::At(*at, request_.size)));
+    if (TakeFreeRange(request_.arena)) return true;
+    if (request_.arena.kind == parts_.large_kind()) {
+      for (const ArenaRef other : parts_.heap.ArenasOf(request_.pool.id)) {
+        if (other != request_.arena && other.kind == parts_.regrowth_kind())
+          return TakeFreeRange(other);
+      }
+    }
+    return progress_.capturing && request_.pool.pinned() ? ReuseJoined() : false;
+  };
+  return Try(reuse) || !status_.ok();
+}
+
+bool Miss::Map(Bytes remap_above, Bytes limit) {
+  if (!Try([&] { return remapper_.Map(remap_above, std::min(limit, Limit())); }))
+    return !status_.ok();
+  block_ = remapper_.block();
   return true;
 }
 
-absl::StatusOr<bool> Miss::Do(action::Reuse) {
-  for (const ArenaRef arena : waiter_.Sources()) parts_.heap.MergeSettled(arena);
-  if (const Address* at = std::get_if<Address>(&request_.target))
-    UNFRAG_TRY(waiter_.WaitFor({.ranges = {Range::At(*at, request_.size)}}));
-  return TakeFreeRange();
+bool Miss::WaitForRange() {
+  return Try([&] { return waiter_.WaitForRange(); }) ? TakeFreeRange(request_.arena)
+                                                     : !status_.ok();
 }
 
-absl::StatusOr<bool> Miss::Do(action::ReuseJoined) {
-  const auto only_in_graph = [&, &captures = backing_.captures()](Range range,
-                                                                  const Pending& work) {
-    return work.owner == request_.stream && !captures.PredatesCapture(request_.pool.id, range);
+bool Miss::Enter(Room room) {
+  room_ = room;
+  untried_arenas_.clear();
+  if (!capacity_ && !Try([&] { return MeasureCapacity(); })) return false;
+  request_.arena = first_arena_;
+  if (room == Room::kRegrowth) {
+    if (request_.prefer_growth || !request_.anywhere() || first_arena_.pool != PoolId::kDefault ||
+        first_arena_.kind.small_blocks || Limit().empty()) {
+      return false;
+    }
+    request_.arena = parts_.heap.ArenaOfKind(PoolId::kDefault, parts_.regrowth_kind());
+    return request_.arena != first_arena_;
+  }
+  if (room == Room::kHost) {
+    hits_.Set(false);  // Host chunks take long to make.
+    request_.arena = parts_.heap.ArenaOfKind(request_.pool.id, parts_.host_kind());
+  } else if (room == Room::kWholeDevice && chooses_arena()) {
+    // At the very limit, another arena may still have a gap, or chunks that are small enough.
+    untried_arenas_ = parts_.heap.ArenasOf(request_.pool.id);
+    std::erase_if(untried_arenas_,
+                  [&](ArenaRef arena) { return arena == first_arena_ || arena.kind.on_host(); });
+  }
+  return true;
+}
+
+bool Miss::NextArena() {
+  if (untried_arenas_.empty()) return false;
+  request_.arena = untried_arenas_.back();
+  untried_arenas_.pop_back();
+  return true;
+}
+
+bool Miss::WaitForOldest() {
+  return Try([&] { return waiter_.WaitForOldest(); });
+}
+
+bool Miss::Trade(Bytes keep, Trading trading) {
+  if (progress_.capturing || !parts_.options.remap) return false;
+  const ChunkKind kind = request_.arena.kind;
+  const auto among = [&](ChunkKind other) {
+    return !kind.Accepts(other) &&
+           (trading == Trading::kAnyChunks || !(kind.small_blocks || other.small_blocks));
+  };
+  return Try([&]() -> absl::StatusOr<bool> {
+    const Bytes before = held();
+    UNFRAG_TRY(Reclaimer(parts_, chunks_).ReleaseChunks(keep, kind.location, among));
+    return held() != before;
+  });
+}
+
+bool Miss::WaitOnHost() {
+  const Bytes freed = parts_.heap.AllFreed();
+  if (progress_.capturing || freed_at_host_wait_ == freed) return false;
+  const ArenaFigures arena = parts_.heap.Measure(request_.arena, request_.stream);
+  const bool all_usable = arena.backed == arena.live + arena.settled + arena.own;
+  if (all_usable && request_.size > Obtainable() && request_.anywhere()) return false;
+  if (std::exchange(freed_at_host_wait_, freed)) hits_.Set(true);
+  return Try([&]() -> absl::StatusOr<bool> {
+    UNFRAG_ASSIGN(progress_, settler_.WaitAndFlush(request_.stream));
+    return MeasureCapacity();
+  });
+}
+
+// The free figure leaves out what the driver can take back, as from an idle cudaMallocAsync pool.
+bool Miss::AskDriver() {
+  if (!status_.ok() || !Enter(Room::kWholeDevice)) return false;
+  const Bytes needed =
+      held() +
+      request_.size.RoundUp(request_.arena.chunk_size()).Beyond(FreeChunkBytes(Location::kDevice));
+  const Bytes headroom(parts_.options.headroom_bytes);
+  if (needed <= std::max(held(), capacity_->all) ||
+      needed >
+          std::min({policy_.budget(), remapper_.ceiling(), parts_.device_bytes.Beyond(headroom)}) ||
+      !chunks_.DriverCanGive(needed - held() + headroom)) {
+    return false;
+  }
+  return Try([&] { return MeasureCapacity(); });
+}
+
+void Miss::SetContended(std::optional<Bytes> bytes_per_poll) {
+  parts_.heap.SetContended(request_.arena, bytes_per_poll);
+}
+
+MissFigures Miss::Figures() {
+  const ArenaFigures arena = parts_.heap.Measure(request_.arena, request_.stream);
+  const auto [live, peak] = parts_.heap.LiveAndPeak();
+  return {
+      .size = request_.size,
+      .chunk = request_.arena.chunk_size(),
+      .held = held(),
+      .capacity = Limit(),
+      .peak_live = std::max(peak, live + request_.size),
+      .others_free = arena.backed.Beyond(arena.live + arena.settled + arena.blocked + arena.own),
+      .contended = arena.contended};
+}
+
+Marks Miss::Decide() {
+  // Host chunks are dear to make, and no mark applies to them.
+  if (room_ == Room::kHost) return {.remap_above = Bytes()};
+  if (request_.prefer_growth) return {};
+  return AskPolicy(parts_, policy_, chunks_.physical(), request_.bytes,
+                   parts_.heap.Measure(request_.arena).blocked);
+}
+
+bool Miss::Hopeless() {
+  const ArenaFigures arena = parts_.heap.Measure(request_.arena);
+  const Bytes unused = arena.backed - arena.live;
+  // Part-used chunks can help at both ends of the block.
+  const Bytes ends =
+      request_.pool.pinned() ? unused : std::min(unused, request_.arena.chunk_size() * 2);
+  return request_.size > Obtainable() + ends;
+}
+
+Bytes Miss::Shortfall() {
+  const Bytes chunk = first_arena_.chunk_size();
+  const Bytes needed = chunks_.physical() + request_.size.RoundUp(chunk);
+  return std::max(chunk,
+                  needed.Beyond(capacity_->outside_reserve + FreeChunkBytes(Location::kDevice)));
+}
+
+bool Miss::TakeFreeRange(ArenaRef arena) {
+  if (request_.anywhere()) block_ = parts_.heap.TakeBestFit(arena, request_);
+  return static_cast<bool>(block_);
+}
+
+// Takes a free range that side streams used, if they have since joined the stream in its capture.
+absl::StatusOr<bool> Miss::ReuseJoined() {
+  const auto only_in_graph = [&](Range range, const Pending& work) {
+    return work.owner == request_.stream && !captures_.PredatesCapture(request_.pool.id, range);
   };
   StreamSet users;
   for (const Vacancy& span :
@@ -58,225 +209,39 @@ absl::StatusOr<bool> Miss::Do(action::ReuseJoined) {
     return work;
   };
   parts_.heap.RevisePending(request_.arena, revise, /*blocked_only=*/true);
-  return TakeFreeRange();
+  return TakeFreeRange(request_.arena);
 }
 
-absl::StatusOr<bool> Miss::Do(action::MeasureCapacity) {
-  Bytes capacity(parts_.options.overflow_bytes);
-  if (!view_.on_host) {
-    UNFRAG_ASSIGN(capacity, backing_.MeasureCapacity());
-    if (view_.may_overflow) capacity -= OverflowReserve(capacity);
+absl::StatusOr<bool> Miss::MeasureCapacity() {
+  UNFRAG_ASSIGN(const Driver::MemoryInfo memory, parts_.driver.GetMemoryInfo());
+  capacity_ = policy_.CapacityWith(chunks_.physical(), memory.free);
+  return true;
+}
+
+Bytes Miss::Limit() const {
+  Bytes limit = capacity_->all;
+  if (room_ == Room::kOutsideReserve) limit = capacity_->outside_reserve;
+  if (room_ == Room::kRegrowth) limit = policy_.RegrowthLimit(capacity_->outside_reserve);
+  if (room_ == Room::kHost) limit = Bytes(parts_.options.overflow_bytes);
+  return std::min(limit, remapper_.ceiling());
+}
+
+// Whether their work has ended or not, and with those that destroyed graphs are about to give up.
+Bytes Miss::FreeChunkBytes(Location location) const {
+  Bytes free = CountFreeChunks(parts_.heap, chunks_.table(), location).all();
+  if (location == Location::kHost || progress_.capturing) return free;
+  for (const PoolId pool : captures_.DepartingPools()) {
+    for (const ArenaRef arena : parts_.heap.ArenasOf(pool)) {
+      const ArenaFigures figures = parts_.heap.Measure(arena);
+      free += figures.backed - figures.live;
+    }
   }
-  remapper_.SetCapacity(capacity);
-  return true;
+  return free;
 }
 
-absl::StatusOr<bool> Miss::Do(action::ChooseChunkSize) {
-  const ArenaRef old = request_.arena;
-  if (!ChoosesArena() || old.kind.small_blocks) return false;
-  Bytes pool_bytes;
-  for (const ArenaRef arena : parts_.heap.ArenasOf(old.pool)) {
-    if (!arena.kind.small_blocks) pool_bytes += parts_.heap.Measure(arena).backed;
-  }
-  // A pinned pool could not give back what it leaves behind.
-  if (view_.pinned && !pool_bytes.empty()) return false;
-  const ChunkKind kind =
-      backing_.ChooseChunks(view_.capacity, view_.peak_live,
-                            old.pool == PoolId::kDefault ? Bytes() : pool_bytes + request_.size);
-  if (kind == old.kind) return false;
-  first_arena_ = parts_.heap.ArenaOfKind(old.pool, kind);
-  parts_.heap.MakeCurrent(first_arena_);
-  StartOnDevice();
-  return true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::ReleaseOldSizes) {
-  if (progress_.capturing || view_.pinned || request_.arena != first_arena_ ||
-      first_arena_.kind.small_blocks)
-    return false;
-  const Bytes held = chunks_.physical();
-  for (const ArenaRef old : untried_arenas_) {
-    if (!old.kind.small_blocks)
-      UNFRAG_TRY(Reclaimer(parts_, chunks_).ReleaseFrom(old, request_.size));
-  }
-  return chunks_.physical() != held;
-}
-
-absl::StatusOr<bool> Miss::Do(action::SetContended contended) {
-  parts_.heap.SetContended(request_.arena, contended.bytes_per_poll);
-  return true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::Decide) {
-  if (request_.prefer_growth || view_.on_host) return false;
-  view_.marks = backing_.Decide(request_.bytes, view_.blocked);
-  parts_.heap.MaintainEagerly(view_.marks.maintain_eagerly);
-  return true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::Map map) {
-  UNFRAG_ASSIGN(const bool mapped, remapper_.Map(map));
-  return Serve(mapped, remapper_.block());
-}
-
-absl::StatusOr<bool> Miss::Do(action::WaitForRange) {
-  UNFRAG_ASSIGN(const bool waited, waiter_.WaitForRange());
-  return waited && TakeFreeRange();
-}
-
-absl::StatusOr<bool> Miss::Do(action::WaitForOldest) {
-  UNFRAG_ASSIGN(const bool waited, waiter_.WaitForOldest());
-  if (waited) TakeFreeRange();
-  return waited;
-}
-
-absl::StatusOr<bool> Miss::Do(action::Release release) {
-  if (progress_.capturing) return false;
-  const ChunkKind kind = request_.arena.kind;
-  const Bytes held = chunks_.held(kind.location);
-  UNFRAG_TRY(
-      Reclaimer(parts_, chunks_).ReleaseChunks(release.keep, kind.location, [&](ChunkKind other) {
-        return release.own_kind_too || !kind.Accepts(other);
-      }));
-  return chunks_.held(kind.location) != held;
-}
-
-absl::StatusOr<bool> Miss::Do(action::WaitOnHost) {
-  if (progress_.capturing) return false;
-  UNFRAG_ASSIGN(progress_, backing_.WaitAndPoll(request_.stream));
-  return view_.waited_on_host = true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::DropCache) {
-  return parts_.heap.WithCache(request_.arena, std::mem_fn(&PlacementCache::Drop));
-}
-
-absl::StatusOr<bool> Miss::Do(action::NextArena) {
-  if (untried_arenas_.empty() && view_.pinned && ChoosesArena()) {
-    // In a capture, it can have the default pool's free chunks only as they are.
-    const ChunkKind kind = parts_.heap.ArenaFor(PoolId::kDefault, request_.size).kind;
-    const std::vector<ArenaRef> own = parts_.heap.ArenasOf(request_.pool.id);
-    if (absl::c_none_of(own, [&](ArenaRef arena) { return arena.kind == kind; }))
-      untried_arenas_.push_back(parts_.heap.ArenaOfKind(request_.pool.id, kind));
-  }
-  if (untried_arenas_.empty()) return false;
-  request_.arena = untried_arenas_.back();
-  untried_arenas_.pop_back();
-  LookAtArena();
-  return true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::StopHits) {
-  if (!std::exchange(hits_stopped_, true)) parts_.heap.Divert(+1);
-  freed_at_start_.reset();
-  StartOnDevice();
-  return true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::Overflow) {
-  ResumeHits();
-  request_.arena = parts_.heap.ArenaOfKind(request_.pool.id, parts_.host_kind());
-  LookAtArena();
-  return true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::UseReserve) {
-  view_.may_overflow = false;
-  StartOnDevice();
-  return true;
-}
-
-absl::StatusOr<bool> Miss::Do(action::FindPlace find) {
-  place_ = find.address;
-  std::optional<BackingRanges> memory =
-      FindBacking(Range::At(place_, request_.size), request_.arena.chunk_size(), chunks_.table());
-  if (!memory) return false;
-  place_memory_ = *std::move(memory);
-  Bytes free;
-  for (const ArenaRef arena : waiter_.Sources()) {
-    for (const Vacancy& span : parts_.heap.Copy(arena, {.pending = Bytes(), .settled = Bytes()}))
-      free += place_memory_.Within(span.range);
-  }
-  return free == place_memory_.size();
-}
-
-absl::StatusOr<bool> Miss::Do(action::TakePlace) {
-  UNFRAG_ASSIGN(bool taken, remapper_.Revive(place_));
-  const auto touched = [&](Range range) { return place_memory_.Touches(range); };
-  const auto usable = [&](const Vacancy& span) {
-    return span.pending.UsableBy(request_.stream) || !touched(span.range);
-  };
-  // A chunk can move only out of a single span.
-  if (!taken && absl::c_all_of(parts_.heap.Copy(request_.arena, {.pending = Bytes()}), usable)) {
-    parts_.heap.MergeSettledInto(request_.arena, touched);
-    UNFRAG_ASSIGN(taken, remapper_.Revive(place_));
-  }
-  return Serve(taken, remapper_.block());
-}
-
-absl::StatusOr<bool> Miss::Do(action::WaitForPlace) {
-  UNFRAG_TRY(waiter_.WaitFor(place_memory_));
-  return true;
-}
-
-const MissView& Miss::Refresh() {
-  const ArenaFigures arena = parts_.heap.Measure(request_.arena, request_.stream);
-  view_.live = arena.live;
-  view_.unused = arena.backed - arena.live;
-  view_.blocked = arena.blocked;
-  view_.others_free = view_.unused.Beyond(arena.settled + arena.blocked + arena.own);
-  view_.contended = arena.contended;
-  if (!freed_at_start_) freed_at_start_ = arena.all_freed;
-  view_.freed_meanwhile = arena.all_freed != *freed_at_start_;
-  view_.capturing = progress_.capturing;
-  view_.physical = chunks_.held(request_.arena.kind.location);
-  view_.capacity = remapper_.capacity();
-  view_.missing = remapper_.missing();
-  return view_;
-}
-
-MissView::Memory Miss::CountMemory(bool with_occupied) const {
-  const Occupancy occupancy = with_occupied ? CountOccupancy(parts_.heap) : Occupancy();
-  return {.free_chunks =
-              CountFreeChunks(parts_.heap, chunks_.table(), request_.arena.kind.location).all(),
-          .occupied = occupancy.live + occupancy.pinned};
-}
-
-void Miss::ResumeHits() {
-  if (std::exchange(hits_stopped_, false)) parts_.heap.Divert(-1);
-}
-
-void Miss::StartOnDevice() {
-  request_.arena = first_arena_;
-  if (ChoosesArena()) {
-    untried_arenas_ = parts_.heap.ArenasOf(request_.pool.id);
-    std::erase_if(untried_arenas_,
-                  [&](ArenaRef arena) { return arena == first_arena_ || arena.kind.on_host(); });
-  }
-  LookAtArena();
-}
-
-void Miss::LookAtArena() {
-  view_.on_host = request_.arena.kind.on_host();
-  view_.chunk_size = request_.arena.chunk_size();
-  view_.cached = parts_.heap.PlacesFor(request_.arena, request_.size);
-  view_.other_cache_waits =
-      !view_.streams_may_wait &&
-      absl::c_any_of(parts_.heap.ArenasOf(request_.pool.id), [&](ArenaRef other) {
-        return other != request_.arena &&
-               parts_.heap.WithCache(other, std::mem_fn(&PlacementCache::waits));
-      });
-}
-
-bool Miss::TakeFreeRange() {
-  if (!request_.anywhere()) return false;
-  const Taken taken = parts_.heap.TakeBestFit(request_.arena, request_);
-  return Serve(static_cast<bool>(taken), taken);
-}
-
-bool Miss::Serve(bool served, Taken block) {
-  block_ = block;
-  return served_ = served;
+Bytes Miss::Obtainable() const {
+  return (Limit().Beyond(held()) + FreeChunkBytes(request_.arena.kind.location))
+      .RoundDown(request_.arena.chunk_size());
 }
 
 }  // namespace unfrag::internal

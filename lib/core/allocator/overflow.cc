@@ -21,6 +21,8 @@ bool HostCouldHold(const Driver& driver, Bytes bytes) {
   return !UnderWsl(driver) && bytes <= LimitOfHost(driver).bytes;
 }
 
+Bytes AutomaticOverflowCap(const Driver& driver) { return LimitOfHost(driver).bytes / 4; }
+
 absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes device_granularity) {
   if (UnderWsl(driver)) {
     return absl::UnimplementedError(

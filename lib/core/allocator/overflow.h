@@ -17,6 +17,9 @@ inline uint64_t overflows_in_process = 0;
 // As far as can be told without trying host chunks, which is not safe unasked (rule 70).
 bool HostCouldHold(const Driver& driver, Bytes bytes);
 
+// For overflow=on.
+Bytes AutomaticOverflowCap(const Driver& driver);
+
 // Refuses a cap that the host cannot give, and a platform where host chunks do not work. Otherwise
 // returns their size.
 absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes device_granularity);

@@ -2,6 +2,7 @@
 #define UNFRAG_LIB_CORE_ALLOCATOR_PARTS_H_
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -9,8 +10,10 @@
 #include "lib/core/driver/capabilities.h"
 #include "lib/core/driver/driver.h"
 #include "lib/core/heap/heap.h"
+#include "lib/core/policy/footprint_policy.h"
 #include "lib/core/streams/stream_tracker.h"
 #include "lib/core/telemetry/journal.h"
+#include "unfrag/allocator.h"
 #include "unfrag/options.h"
 
 namespace unfrag::internal {
@@ -18,7 +21,17 @@ namespace unfrag::internal {
 // The parts of an allocator that any thread may call: each is constant or has its own lock.
 struct Parts {
   ChunkKind small_kind() const { return {.size = granularity.minimum, .small_blocks = true}; }
-  ChunkKind large_kind() const { return {Bytes(options.chunk_bytes).RoundUp(granularity.minimum)}; }
+  ChunkKind large_kind() const {
+    return {ChooseChunkSize(options, device_bytes).RoundUp(granularity.minimum)};
+  }
+  ChunkKind regrowth_kind() const { return KindUnlessChosen(kRegrowthChunk); }
+  // Each buffer strands part of a chunk, and there may be thousands.
+  ChunkKind growable_kind() const { return KindUnlessChosen(granularity.minimum); }
+  ChunkKind KindUnlessChosen(Bytes size) const {
+    return options.chunk_bytes == kAutomaticChunkBytes
+               ? ChunkKind{size.RoundUp(granularity.minimum)}
+               : large_kind();
+  }
 
   ChunkKind host_kind() const { return {granularity.host, Location::kHost}; }
 
@@ -50,6 +63,8 @@ struct Request : Shape {
   PoolRules pool;
   ArenaRef arena;
   bool no_overflow = false;
+  // If not null, a request that needs an eviction fails, and says here what it lacks.
+  std::optional<Shortage>* shortage = nullptr;
   uint64_t bytes = 0;  // As the host asked.
   std::variant<Anywhere, Address, Slots> target;
   bool prefer_growth;  // Whatever the policy says.

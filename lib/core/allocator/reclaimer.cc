@@ -12,25 +12,19 @@ absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
   Bytes excess = chunks_.held(location).Beyond(keep);
   if (excess.empty()) return absl::OkStatus();
   const auto wanted = [&](ChunkKind kind) { return kind.location == location && among(kind); };
-  std::vector<Chunk*> chunks;
+  std::vector<const Chunk*> chunks;
   for (const auto& [serial, chunk] : chunks_.table().spares()) {
     if (excess.empty() || !wanted(chunk->kind) || !chunk->pending.settled()) continue;
     chunks.push_back(chunk);
     excess = excess.Beyond(chunk->kind.size);
   }
-  for (const auto& [arena, lends, dead] : parts_.heap.ListedArenas()) {
+  for (const auto& [arena, lends, dead, has_graphs] : parts_.heap.ListedArenas()) {
     if (!excess.empty() && lends && wanted(arena.kind)) TakeSettled(arena, excess, chunks);
   }
   return ReleaseSpares(chunks);
 }
 
-absl::Status Reclaimer::ReleaseFrom(ArenaRef arena, Bytes wanted) {
-  std::vector<Chunk*> chunks;
-  TakeSettled(arena, wanted, chunks);
-  return ReleaseSpares(chunks);
-}
-
-void Reclaimer::TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<Chunk*>& chunks) {
+void Reclaimer::TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<const Chunk*>& chunks) {
   std::vector<Extent> evictions;
   for (Extent extent : SettledExtents(arena)) {
     if (wanted.empty()) break;
@@ -44,21 +38,21 @@ void Reclaimer::TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<Chunk*>& 
   MoveOut(evictions);
 }
 
-absl::Status Reclaimer::ReleaseSpares(const std::vector<Chunk*>& chunks) {
+absl::Status Reclaimer::ReleaseSpares(const std::vector<const Chunk*>& chunks) {
   if (chunks.empty()) return absl::OkStatus();
   const Bytes before = chunks_.physical();
   absl::Status status;
-  for (Chunk* chunk : chunks) status.Update(chunks_.Release(chunk));
+  for (const Chunk* chunk : chunks) status.Update(chunks_.Release(chunk));
   if (const Bytes released = before - chunks_.physical(); !released.empty())
     parts_.journal.Add(Event::Kind::kRelease, Range::At(Address(), released));
   return status;
 }
 
-absl::Status Reclaimer::RetireAliases(const Progress& done, size_t keep) {
+absl::Status Reclaimer::RetireAliases(const StreamProgress& progress, size_t keep) {
   const auto& aliases = chunks_.table().aliases();
   std::vector<std::pair<uint64_t, Address>> idle;
   for (const auto& [address, alias] : aliases) {
-    if (done.Covers(alias.users)) idle.emplace_back(alias.serial, address);
+    if (alias.Idle(progress)) idle.emplace_back(alias.serial, address);
   }
   std::sort(idle.begin(), idle.end());
   for (const auto& [serial, address] : idle) {
@@ -68,34 +62,34 @@ absl::Status Reclaimer::RetireAliases(const Progress& done, size_t keep) {
   return absl::OkStatus();
 }
 
-absl::Status Reclaimer::ReleaseRegions(const Progress& done) {
+absl::Status Reclaimer::ReleaseRegions(const StreamProgress& progress) {
   const Heap& heap = parts_.heap;
   for (auto pool = heap.FindPool(PoolId::kDefault); pool; pool = heap.NextPool(pool->id)) {
     if (!pool->lends() || pool->purpose != PoolRules::Purpose::kGeneral) continue;
-    for (const ArenaRef arena : heap.ArenasOf(pool->id)) AbandonEmptyRegions(arena, done);
+    for (const ArenaRef arena : heap.ArenasOf(pool->id)) AbandonEmptyRegions(arena, progress);
   }
   return chunks_.FreeAbandoned();
 }
 
-absl::Status Reclaimer::ReclaimAddresses(const Progress& done) {
+absl::Status Reclaimer::ReclaimAddresses(const StreamProgress& progress) {
   for (const ListedArena& listed : parts_.heap.ListedArenas()) {
     if (parts_.options.remap && listed.lends) VacateSettled(listed.arena);
   }
-  return ReleaseRegions(done);
+  return ReleaseRegions(progress);
 }
 
 absl::Status Reclaimer::RemoveDeadPools(const std::vector<ListedArena>& arenas,
-                                        const Progress& done) {
+                                        const StreamProgress& progress) {
   std::optional<PoolId> last;
-  for (const auto& [listed, lends, dead] : arenas) {
+  for (const auto& [listed, lends, dead, has_graphs] : arenas) {
     if (!dead || std::exchange(last, listed.pool) == listed.pool) continue;
     for (const ArenaRef arena : parts_.heap.ArenasOf(listed.pool)) {
       VacateSettled(arena);
-      AbandonEmptyRegions(arena, done);
+      AbandonEmptyRegions(arena, progress);
     }
     parts_.heap.RemovePool(listed.pool);
   }
-  std::vector<Chunk*> useless;
+  std::vector<const Chunk*> useless;
   for (const auto& [serial, chunk] : chunks_.table().spares()) {
     if (chunk->kind.dedicated && chunk->pending.settled()) useless.push_back(chunk);
   }
@@ -109,7 +103,9 @@ std::vector<Extent> Reclaimer::SettledExtents(ArenaRef arena) const {
 
 void Reclaimer::MoveOut(const std::vector<Extent>& evicted, StreamId stream) {
   for (const Extent& extent : evicted) {
-    chunks_.table().MoveOut(extent.range, extent.pending);
+    const bool by_owner = stream != StreamId::kNone && stream == extent.pending.owner;
+    chunks_.table().MoveOut(extent.range, extent.pending,
+                            by_owner ? parts_.streams.now() : kEndOfTime);
     if (!extent.arena.kind.on_host())
       parts_.journal.Add(Event::Kind::kVacate, extent.range, stream, extent.arena.pool);
   }
@@ -121,9 +117,9 @@ void Reclaimer::VacateSettled(ArenaRef arena) {
   MoveOut(extents);
 }
 
-void Reclaimer::AbandonEmptyRegions(ArenaRef arena, const Progress& done) {
+void Reclaimer::AbandonEmptyRegions(ArenaRef arena, const StreamProgress& progress) {
   const auto& aliases = chunks_.table().aliases();
-  const auto idle = [&](const auto& alias) { return done.Covers(alias.second.users); };
+  const auto idle = [&](const auto& alias) { return alias.second.Idle(progress); };
   for (const Range region : parts_.heap.EmptyRegions(arena)) {
     if (!std::all_of(aliases.lower_bound(region.begin), aliases.lower_bound(region.end), idle))
       continue;

@@ -20,18 +20,17 @@ class Reclaimer {
   absl::Status ReleaseChunks(
       Bytes keep, Location location = Location::kDevice,
       absl::FunctionRef<bool(ChunkKind)> among = [](ChunkKind) { return true; });
-  // Releases about `wanted` bytes of the free chunks of an arena that lends them.
-  absl::Status ReleaseFrom(ArenaRef arena, Bytes wanted);
   // Releases as many of these spares as the driver allows.
-  absl::Status ReleaseSpares(const std::vector<Chunk*>& chunks);
+  absl::Status ReleaseSpares(const std::vector<const Chunk*>& chunks);
   // Unmaps idle aliases, the oldest first, until `keep` are left.
-  absl::Status RetireAliases(const Progress& done, size_t keep);
+  absl::Status RetireAliases(const StreamProgress& progress, size_t keep);
   // Frees the regions in which no chunk is at home.
-  absl::Status ReleaseRegions(const Progress& done);
+  absl::Status ReleaseRegions(const StreamProgress& progress);
   // The same, after moving free chunks out of the way. For when addresses have run out.
-  absl::Status ReclaimAddresses(const Progress& done);
+  absl::Status ReclaimAddresses(const StreamProgress& progress);
   // The chunks of dead pools become spares, and their addresses are freed.
-  absl::Status RemoveDeadPools(const std::vector<ListedArena>& arenas, const Progress& done);
+  absl::Status RemoveDeadPools(const std::vector<ListedArena>& arenas,
+                               const StreamProgress& progress);
 
   // The arena's free chunks whose work has ended, from the shortest span to the longest.
   std::vector<Extent> SettledExtents(ArenaRef arena) const;
@@ -40,9 +39,9 @@ class Reclaimer {
 
  private:
   // Makes spares of free chunks, about `wanted` bytes of them, and lists them.
-  void TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<Chunk*>& chunks);
+  void TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<const Chunk*>& chunks);
   void VacateSettled(ArenaRef arena);
-  void AbandonEmptyRegions(ArenaRef arena, const Progress& done);
+  void AbandonEmptyRegions(ArenaRef arena, const StreamProgress& progress);
 
   const Parts& parts_;
   ChunkStore& chunks_;

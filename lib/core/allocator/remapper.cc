@@ -1,10 +1,7 @@
 #include "lib/core/allocator/remapper.h"
 
 #include <algorithm>
-#include <functional>
 
-#include "absl/algorithm/container.h"
-#include "absl/cleanup/cleanup.h"
 #include "lib/core/base/status.h"
 #include "lib/core/policy/footprint_policy.h"
 
@@ -23,12 +20,12 @@ Bytes ChunksNeeded(const Request& request) {
 
 }  // namespace
 
-absl::StatusOr<bool> Remapper::Map(action::Map map) {
+absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
   for (bool region_added = false;;) {
     const Bytes physical = chunks_.held(request_.arena.kind.location);
-    const Bytes most = std::min(map.limit, capacity()).Beyond(physical);
+    const Bytes most = std::min(limit, ceiling()).Beyond(physical);
     UNFRAG_ASSIGN(const std::optional<Claimed> claimed,
-                  Prepare({.growth = {std::min(most, map.remap_above.Beyond(physical)), most}}));
+                  Prepare({.growth = {std::min(most, remap_above.Beyond(physical)), most}}));
     if (!claimed) {
       const bool lacks_only_addresses = missing_ <= most && request_.anywhere();
       if (!lacks_only_addresses || std::exchange(region_added, true)) return false;
@@ -38,42 +35,21 @@ absl::StatusOr<bool> Remapper::Map(action::Map map) {
     }
 
     Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
-    absl::Status status = Complete(*claimed, transaction, request_.anywhere());
+    absl::Status status = Complete(*claimed, transaction);
     if (status.ok()) return true;
     if (!absl::IsResourceExhausted(status)) return status;
     driver_refusal_ = status;
     // Someone else took the memory, or the page tables need some (rule 31).
-    const bool created_all = transaction.achieved_growth() == transaction.wanted_growth();
-    if (created_all && MakeRoomForPageTables()) continue;
-    if (transaction.wanted_growth().empty()) return false;
-    const Bytes less = std::min(transaction.achieved_growth(),
-                                transaction.wanted_growth() - request_.arena.chunk_size());
-    ceilings_[side()] = physical + (++refusals_ < kMostRefusals ? less : Bytes());
+    if (!transaction.has_all_chunks()) {
+      StopGrowing(request_.arena.kind.location);
+    } else if (!MakeRoomForPageTables()) {
+      return false;
+    }
   }
 }
 
-void Remapper::ForgetRefusals() {
-  ceilings_.fill(Bytes(kUnlimited));
-  refusals_ = 0;
-  address_error_ = driver_refusal_ = absl::OkStatus();
-}
-
-absl::StatusOr<bool> Remapper::Revive(Address address) {
-  const std::optional<Claimed> claimed =
-      Prepare({.cached = address, .most_spans = SIZE_MAX}).value_or(std::nullopt);
-  if (!claimed) return false;
-  Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
-  UNFRAG_TRY(Complete(*claimed, transaction, /*chosen=*/false));
-  return true;
-}
-
 absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Search search) {
-  Heap& heap = parts_.heap;
-  int conflicts = 0;
-  const absl::Cleanup end_diversion = [&] {
-    if (conflicts >= kMostConflicts) heap.Divert(-1);
-  };
-  while (true) {
+  for (int conflicts = 0;;) {
     UNFRAG_ASSIGN(std::optional<Plan> plan, MakePlan(search));
     if (!plan && search.cut_short) {
       search.most_spans = SIZE_MAX;
@@ -81,44 +57,29 @@ absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Search search
       continue;
     }
     if (!plan) return std::nullopt;
-    if (const std::optional<Span*> first =
-            heap.Claim(request_.arena, plan->hint, plan->Claimed(request_.arena.chunk_size()),
-                       request_.stream, plan->evictions, taker())) {
+    if (const std::optional<Span*> first = parts_.heap.Claim(
+            request_.arena, plan->hint, plan->Claimed(request_.arena.chunk_size()), request_.stream,
+            plan->evictions, taker())) {
       Reclaimer(parts_, chunks_).MoveOut(plan->evictions, request_.stream);
       return Claimed{*std::move(plan), *first};
     }
-    if (++conflicts == kMostConflicts) heap.Divert(+1);
+    if (++conflicts == kMostConflicts) hits_.Set(true);
   }
 }
 
 absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Search& search) {
-  const auto [growth, cached] = std::pair(search.growth, search.cached);
-  const Address* fixed = std::get_if<Address>(&request_.target);
-  const std::optional<Address> at = fixed != nullptr ? *fixed : cached;
+  const Address* at = std::get_if<Address>(&request_.target);
   const Donors donors = GatherDonors(search);
   missing_ = ChunksNeeded(request_).Beyond(donors.total());
   UNFRAG_ASSIGN(std::vector<Vacancy> vacancies,
-                at ? CopyUnder(Range::At(*at, request_.size)) : CopyAroundHoles(search));
+                at != nullptr ? CopyUnder(Range::At(*at, request_.size)) : CopyAroundHoles(search));
   std::erase_if(vacancies,
                 [&](const Vacancy& span) { return !span.pending.UsableBy(request_.stream); });
-  const bool caching = parts_.heap.WithCache(request_.arena, std::mem_fn(&PlacementCache::active));
-  const auto keep_mapped = [&](Address slot) {
-    return caching && parts_.heap.WithCache(
-                          request_.arena, [&](PlacementCache& cache) { return cache.Needs(slot); });
-  };
-  const Scene scene = {request_.arena.chunk_size(),
-                       vacancies,
-                       chunks_.table(),
-                       donors,
-                       progress_.capturing || cached ? nullptr : &progress_.done,
-                       keep_mapped};
+  const Scene scene = {request_.arena.chunk_size(), vacancies, chunks_.table(), donors, progress_};
   if (const auto* slots = std::get_if<Request::Slots>(&request_.target))
-    return PlanFills(scene, *slots, {}, growth);
-  if (!at)
-    return PlanCheapest(scene, FindWindows(scene, request_.size, request_.alignment), growth);
-  std::optional<Plan> plan = PlanAt(scene, Range::At(*at, request_.size), growth);
-  if (plan && cached && !absl::c_all_of(plan->fills, std::mem_fn(&Fill::revive))) plan.reset();
-  return plan;
+    return PlanFills(scene, *slots, {}, search.growth);
+  if (at != nullptr) return PlanAt(scene, Range::At(*at, request_.size), search.growth);
+  return PlanCheapest(scene, FindWindows(scene, request_.size, request_.alignment), search.growth);
 }
 
 Donors Remapper::GatherDonors(Search& search) const {
@@ -129,10 +90,15 @@ Donors Remapper::GatherDonors(Search& search) const {
                          .usable_by = taker(),
                          .most = search.most_spans,
                          .enough = ChunksNeeded(request_) * 2};
+  const ChunkTable& table = chunks_.table();
+  const bool too_many_aliases =
+      !progress_.capturing &&
+      table.aliases().size() > kStuckAliasFactor * MostAliases(table.chunks().size());
+  if (!parts_.options.remap || too_many_aliases) return {{}, table, kind, taker()};
   std::vector<Vacancy> free;
   Bytes chunks;
   for (const ListedArena& listed : parts_.heap.ListedArenas()) {
-    if (!parts_.options.remap || !listed.lends || !kind.Accepts(listed.arena.kind)) continue;
+    if (!listed.lends || !kind.Accepts(listed.arena.kind)) continue;
     if (free.size() >= survey.most && chunks >= survey.enough) {
       search.cut_short = true;
       break;
@@ -142,7 +108,7 @@ Donors Remapper::GatherDonors(Search& search) const {
       free.push_back(span);
     }
   }
-  return {std::move(free), chunks_.table(), kind, taker()};
+  return {std::move(free), table, kind, taker()};
 }
 
 std::vector<Vacancy> Remapper::CopyAroundHoles(Search& search) const {
@@ -173,11 +139,10 @@ absl::StatusOr<std::vector<Vacancy>> Remapper::CopyUnder(Range block) const {
   return absl::InvalidArgumentError("the range is not free, or not all within the pool");
 }
 
-// `chosen` says that the planner chose the address.
-absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction, bool chosen) {
+absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction) {
   const ArenaRef arena = request_.arena;
   const Range range = claimed.plan.Claimed(arena.chunk_size());
-  if (absl::Status status = transaction.Map(); !status.ok()) {
+  if (absl::Status status = transaction.Map(parts_.streams.now()); !status.ok()) {
     // The donors stay spare. They return to their addresses with no driver call.
     if (claimed.first != nullptr) parts_.heap.Unclaim(arena, claimed.first, range);
     return status;
@@ -188,11 +153,6 @@ absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction
   if (claimed.first != nullptr)
     block_ = parts_.heap.MakeLive(arena, claimed.first, range, claimed.plan.block, ends);
   churn_ += transaction.churn();
-  if (parts_.options.remap && chosen && request_.pool.lends() && !arena.kind.on_host()) {
-    parts_.heap.WithCache(arena, [&](PlacementCache& cache) {
-      cache.NoteMappings(transaction.achieved_growth(), transaction.churn());
-    });
-  }
   return absl::OkStatus();
 }
 
@@ -227,7 +187,7 @@ absl::Status Remapper::AddRegion() {
                            .device = parts_.device_bytes});
   absl::StatusOr<Range> range = chunks_.Reserve(least, preferred, arena.chunk_size());
   if (!range.ok() && !progress_.capturing &&
-      Reclaimer(parts_, chunks_).ReclaimAddresses(progress_.done).ok()) {
+      Reclaimer(parts_, chunks_).ReclaimAddresses(progress_).ok()) {
     range = chunks_.Reserve(least, preferred, arena.chunk_size());
   }
   if (range.ok()) parts_.heap.AddRegion(arena, *range);
@@ -240,17 +200,14 @@ bool Remapper::MakeRoomForPageTables() {
   Reclaimer reclaimer(parts_, chunks_);
   const size_t aliases = chunks_.table().aliases().size();
   if (!std::exchange(aliases_retired_, true)) {
-    reclaimer.RetireAliases(progress_.done, 0).IgnoreError();
+    reclaimer.RetireAliases(progress_, 0).IgnoreError();
     if (chunks_.table().aliases().size() < aliases) return true;
   }
   const Bytes held = chunks_.physical();
   reclaimer.ReleaseChunks(held.Beyond(freed_for_page_tables_ + Bytes(1))).IgnoreError();
   if (chunks_.physical() == held) return false;
   freed_for_page_tables_ += held - chunks_.physical();
-  // Or a new chunk would take the room again.
-  Bytes& ceiling = ceilings_[static_cast<size_t>(Location::kDevice)];
-  if (!request_.arena.kind.on_host()) ceiling = capacity();
-  ceiling = ceiling.Beyond(held - chunks_.physical());
+  StopGrowing(Location::kDevice);  // Or a new chunk would take the room again.
   return true;
 }
 

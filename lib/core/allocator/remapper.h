@@ -9,6 +9,7 @@
 #include "lib/core/allocator/parts.h"
 #include "lib/core/allocator/reclaimer.h"
 #include "lib/core/compaction/transaction.h"
+#include "lib/core/heap/hit_stopper.h"
 #include "lib/core/policy/tuning.h"
 
 namespace unfrag::internal {
@@ -18,19 +19,14 @@ namespace unfrag::internal {
 class Remapper {
  public:
   Remapper(const Parts& parts, ChunkStore& chunks, const Request& request,
-           const StreamProgress& progress)
-      : parts_(parts), chunks_(chunks), request_(request), progress_(progress) {}
+           const StreamProgress& progress, HitStopper& hits)
+      : parts_(parts), chunks_(chunks), request_(request), progress_(progress), hits_(hits) {}
 
-  // As action::Map says, within the capacity. False if that is not enough.
-  absl::StatusOr<bool> Map(action::Map map);
+  // As MissSteps::Map says. False if that is not enough.
+  absl::StatusOr<bool> Map(Bytes remap_above, Bytes limit);
 
-  // Takes `address`, if mappings that exist are enough for that.
-  absl::StatusOr<bool> Revive(Address address);
-
-  // Before a poll, nothing could be given back to make room.
-  void ForgetRefusals();
-  void SetCapacity(Bytes capacity) { promised_ = capacity; }
-  Bytes capacity() const { return std::min(promised_, ceilings_[side()]); }
+  // How much can be held in the request's location, as far as the driver has refused.
+  Bytes ceiling() const { return ceilings_[static_cast<size_t>(request_.arena.kind.location)]; }
   Taken block() const { return block_; }
   // The new chunks that the last Map needed.
   Bytes missing() const { return missing_; }
@@ -47,9 +43,6 @@ class Remapper {
 
   struct Search {
     Growth growth;
-
-    std::optional<Address> cached;  // A plan for that address, which only revives.
-
     size_t most_spans = kSpansPerPlan;
     bool cut_short = false;  // Set if there were more.
   };
@@ -60,26 +53,28 @@ class Remapper {
   std::vector<Vacancy> CopyAroundHoles(Search& search) const;
   absl::StatusOr<std::vector<Vacancy>> CopyUnder(Range block) const;
 
-  absl::Status Complete(const Claimed& claimed, Transaction& transaction, bool chosen);
+  absl::Status Complete(const Claimed& claimed, Transaction& transaction);
   void NoteFills(const Plan& plan) const;
   absl::Status AddRegion();
   StreamId taker() const;
-  size_t side() const { return static_cast<size_t>(request_.arena.kind.location); }
+  void StopGrowing(Location location) {
+    ceilings_[static_cast<size_t>(location)] = chunks_.held(location);
+  }
   bool MakeRoomForPageTables();
 
   const Parts& parts_;
   ChunkStore& chunks_;
   const Request& request_;
   const StreamProgress& progress_;
+  HitStopper& hits_;
   Taken block_;
-  Bytes promised_;
   // By location: where the driver refused, whatever it had promised (rule 15).
   std::array<Bytes, 2> ceilings_ = {Bytes(kUnlimited), Bytes(kUnlimited)};
   Bytes freed_for_page_tables_;
   Bytes missing_;
   Bytes churn_;
   bool aliases_retired_ = false;
-  int refusals_ = 0;
+
   absl::Status address_error_;
   absl::Status driver_refusal_;
 };

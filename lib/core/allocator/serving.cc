@@ -7,59 +7,47 @@
 #include "lib/core/allocator/miss.h"
 #include "lib/core/allocator/overflow.h"
 #include "lib/core/base/status.h"
+#include "lib/core/policy/ladder.h"
 
 namespace unfrag::internal {
-namespace {
 
-void CountMiss(const Parts& parts) {
-  parts.counters.Update([](Stats& stats) { ++stats.misses; });
-}
-
-}  // namespace
-
-absl::StatusOr<Taken> Backing::Serve(const Request& request) {
-  Heap& heap = parts_.heap;
-  if (!heap.PlacesFor(request.arena, request.size).places.empty()) {
-    Miss miss(parts_, *this, chunks_, request, {});
-    UNFRAG_ASSIGN(const bool served, miss.Run(CachedPlacePolicy()));
-    if (served) {
-      CountMiss(parts_);
-      return miss.block();
-    }
-  }
-  if (const Taken taken = heap.TakeQuickly(request.arena, request)) return taken;
-  bool waited = false;
-  UNFRAG_ASSIGN(const Taken taken, ServeMiss(request, &waited));
-  heap.WithCache(taken.arena, [&](PlacementCache& cache) { cache.NoteMiss(waited); });
-  return taken;
-}
-
-absl::StatusOr<Taken> Backing::ServeMiss(const Request& request, bool* waited) {
-  CountMiss(parts_);
+absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
+  parts_.counters.Update([](Stats& stats) { ++stats.misses; });
+  UNFRAG_ASSIGN(const StreamProgress progress, Poll(request.stream));
   const Situation::Overflow overflow = OverflowFor(request);
-  const bool may_overflow = overflow == Situation::Overflow::kAllowed;
-  const Bytes physical = chunks_.physical();
-  const size_t streams = parts_.streams.count();
-  const bool poll_first =
-      may_overflow || !request.anywhere() || policy_.MustPoll(streams, physical + request.size);
-  Miss miss(parts_, *this, chunks_, request,
-            {.under_pressure = policy_.under_pressure(),
-             .poll_first = poll_first,
-             .streams = streams,
-             .may_overflow = may_overflow});
-  UNFRAG_ASSIGN(const bool served, miss.Run(MissPolicy()));
-  if (poll_first) policy_.NotePolledMiss(physical, chunks_.physical());
-  const Remapper& remapper = miss.remapper();
-  policy_.NoteChurn(remapper.churn());
-  if (miss.waited_when_full()) policy_.NotePressure();
-  if (waited != nullptr) *waited = miss.waited();
-  if (served && miss.block() && miss.block().arena.kind.on_host())
-    NoteOverflow(request, miss.block().address());
-  if (served) return miss.block();
-  UNFRAG_TRY(remapper.address_error());
-  // A block that fell asleep in host memory must wake there.
-  return OutOfMemory(request.bytes, request.stream, remapper.driver_refusal(),
-                     request.arena.kind.on_host() ? Situation::Overflow::kAllowed : overflow);
+  const bool may_overflow =
+      overflow == Situation::Overflow::kAllowed && !request.arena.kind.on_host();
+  const Ladder::Circumstances job = {
+      .needs_host = request.arena.kind.on_host(),
+      .may_evict = request.shortage != nullptr && !progress.capturing &&
+                   request.size <= std::min(policy_.budget(), parts_.device_bytes),
+      .may_overflow = may_overflow,
+      .ran_short = policy_.ran_short(),
+      .under_pressure = policy_.under_pressure()};
+
+  std::optional<Miss> miss(std::in_place, parts_, chunks_, settler_, captures_, policy_, request,
+                           progress);
+  const Ladder::Outcome outcome = Ladder(*miss, job).Climb();
+  UNFRAG_TRY(miss->status());
+  policy_.NoteChurn(miss->remapper().churn());
+  if (miss->waited_when_full()) policy_.NotePressure();
+  reserve_is_short_ |= miss->took_reserve();
+  if (outcome == Ladder::Outcome::kOver) {
+    const Taken block = miss->block();
+    if (block && block.arena.kind.on_host()) NoteHostBlock(request, block.address());
+    return block;
+  }
+  UNFRAG_TRY(miss->remapper().address_error());
+  if (outcome == Ladder::Outcome::kEvict) {
+    *request.shortage = {.bytes = miss->Shortfall().count(),
+                         .request_bytes = request.bytes,
+                         .stream = Canonical(parts_.streams.HandleOf(request.stream)),
+                         .may_overflow = may_overflow};
+    return absl::AbortedError("an eviction comes first");
+  }
+  const absl::Status refusal = miss->remapper().driver_refusal();
+  miss.reset();
+  return OutOfMemory(request.bytes, request.stream, refusal, overflow);
 }
 
 absl::Status Backing::OutOfMemory(uint64_t bytes, StreamId stream, const absl::Status& detail,
@@ -75,10 +63,10 @@ absl::Status Backing::OutOfMemory(uint64_t bytes, StreamId stream, const absl::S
   return absl::ResourceExhaustedError(text);
 }
 
-// Small blocks stay on the device, as they are the ones that kernels use atomics on (rule 82).
 Situation::Overflow Backing::OverflowFor(const Request& request) const {
   using enum Situation::Overflow;
-  if (!request.anywhere() || request.prefer_growth || request.size <= kLargestSmallBlock ||
+  if (request.arena.kind.on_host()) return kAllowed;
+  if (!request.anywhere() || request.prefer_growth ||
       request.pool.purpose != PoolRules::Purpose::kGeneral || request.pool.pinned()) {
     return kBarred;
   }
@@ -87,20 +75,24 @@ Situation::Overflow Backing::OverflowFor(const Request& request) const {
   return overflow_suspensions > 0 ? kSuspended : kAllowed;
 }
 
-void Backing::NoteOverflow(const Request& request, Address address) {
+void Backing::NoteHostBlock(const Request& request, Address address) {
+  parts_.heap.MaintainAtLeastEvery(parts_.device_bytes);
+  policy_.NoteHostBlock(parts_.heap.AllFreed());
+  if (request.arena.kind.on_host()) return;  // It was asked for.
+  policy_.NoteShortage();
   std::atomic_ref(overflows_in_process).fetch_add(1, std::memory_order_relaxed);
   parts_.counters.Update([&](Stats& stats) { stats.overflowed_bytes += request.bytes; });
   parts_.journal.Add(Event::Kind::kOverflow, Range::At(address, Bytes(request.bytes)),
                      request.stream, request.pool.id);
-  policy_.NoteOverflow(parts_.heap.MaintainAtLeastEvery(parts_.device_bytes));
 }
 
 // Takes blocks until the footprint is large enough, then frees them all.
 absl::Status Backing::Reserve(Bytes bytes) {
-  UNFRAG_ASSIGN(const Bytes capacity, MeasureCapacity());
+  UNFRAG_ASSIGN(const Capacity measured, MeasureCapacity());
+  const Bytes capacity = measured.all;
   if (bytes > std::max(capacity.RoundDown(parts_.small_kind().size), chunks_.physical()))
     return OutOfMemory((bytes - chunks_.physical()).count());
-  parts_.heap.MakeCurrent(parts_.heap.ArenaOfKind(PoolId::kDefault, ChooseChunks(capacity, bytes)));
+
   std::vector<Taken> taken;
   const absl::Cleanup free_all = [&] {
     for (const Taken block : taken) parts_.heap.Return(block);
@@ -127,7 +119,7 @@ absl::StatusOr<Range> Backing::ReserveAddresses(ArenaRef arena, Bytes size) {
 
 // Any chunk that cannot be released now stays as a spare.
 void Backing::Unback(PoolId pool, const Pending& pending) {
-  std::vector<Chunk*> chunks;
+  std::vector<const Chunk*> chunks;
   for (const RegionRecord& region : parts_.heap.Regions(pool)) {
     chunks_.table().ListHomes(region.slots, chunks);
     chunks_.table().MoveOut(region.slots, pending);

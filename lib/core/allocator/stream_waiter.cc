@@ -15,7 +15,7 @@ absl::StatusOr<bool> StreamWaiter::WaitForRange() {
   };
   std::optional<Vacancy> best;
   for (const Vacancy& span : parts_.heap.Copy(request_.arena, {.pending = size})) {
-    if (span.range.size() >= size && CanAwait(span.pending) && (!best || rank(span) < rank(*best)))
+    if (span.range.size() >= size && MayTake(span.pending) && (!best || rank(span) < rank(*best)))
       best = span;
   }
   if (!best) return false;
@@ -29,15 +29,15 @@ absl::StatusOr<bool> StreamWaiter::WaitForRange() {
 absl::StatusOr<bool> StreamWaiter::WaitForOldest() {
   std::vector<Pending> oldest;
   const auto consider = [&](const Pending& work) {
-    if (!CanAwait(work) || work.tick <= waited_through_) return;
+    if (!MayTake(work) || work.tick <= waited_through_) return;
     if (!oldest.empty() && work.tick < oldest.front().tick) oldest.clear();
     if (oldest.empty() || work.tick == oldest.front().tick) oldest.push_back(work);
   };
-  std::vector<Chunk*> spares;
+  const auto suits = [&](const Chunk& chunk) {
+    return takes_chunks() && request_.arena.kind.Accepts(chunk.kind);
+  };
   for (const auto& [serial, chunk] : table_.spares()) {
-    if (!takes_chunks() || !request_.arena.kind.Accepts(chunk->kind)) continue;
-    spares.push_back(chunk);
-    consider(chunk->pending);
+    if (suits(*chunk)) consider(chunk->pending);
   }
   const std::vector<ArenaRef> sources = Sources();
   for (const ArenaRef arena : sources) {
@@ -48,34 +48,30 @@ absl::StatusOr<bool> StreamWaiter::WaitForOldest() {
   if (oldest.empty()) return false;
   UNFRAG_TRY(OrderAfter(std::move(oldest)));
 
-  for (Chunk* chunk : spares) chunk->pending = Adopted(chunk->pending);
-  for (const ArenaRef arena : sources) Adopt(arena, [](Range, const Pending&) { return true; });
+  table_.ReviseSpares([&](const Chunk& chunk) {
+    return suits(chunk) && MayTake(chunk.pending) ? Adopted(chunk.pending) : chunk.pending;
+  });
+  for (const ArenaRef arena : sources)
+    Adopt(arena, [&](Range, const Pending& work) { return MayTake(work); });
   return true;
 }
 
-absl::Status StreamWaiter::WaitFor(const BackingRanges& memory) {
+absl::Status StreamWaiter::WaitFor(Range range) {
+  const auto touched = [&](Range span, const Pending&) { return !span.Intersect(range).empty(); };
   std::vector<Pending> work;
-  for (const Chunk* chunk : memory.spares) {
-    if (CanAwait(chunk->pending)) work.push_back(chunk->pending);
-  }
-  const std::vector<ArenaRef> sources = Sources();
-  for (const ArenaRef arena : sources) {
-    for (const Vacancy& span : parts_.heap.Copy(arena, {.pending = Bytes()})) {
-      if (memory.Touches(span.range) && CanAwait(span.pending)) work.push_back(span.pending);
-    }
+  for (const Vacancy& span : parts_.heap.Copy(request_.arena, {.pending = Bytes()})) {
+    if (touched(span.range, span.pending) && CanAwait(span.pending)) work.push_back(span.pending);
   }
   if (work.empty()) return absl::OkStatus();
   UNFRAG_TRY(OrderAfter(std::move(work)));
-  for (Chunk* chunk : memory.spares) chunk->pending = Adopted(chunk->pending);
-  for (const ArenaRef arena : sources)
-    Adopt(arena, [&](Range range, const Pending&) { return memory.Touches(range); });
+  Adopt(request_.arena, touched);
   return absl::OkStatus();
 }
 
 std::vector<ArenaRef> StreamWaiter::Sources() const {
   std::vector<ArenaRef> sources = {request_.arena};
   if (!takes_chunks()) return sources;
-  for (const auto& [arena, lends, dead] : parts_.heap.ListedArenas()) {
+  for (const auto& [arena, lends, dead, has_graphs] : parts_.heap.ListedArenas()) {
     if (lends && arena != request_.arena && request_.arena.kind.Accepts(arena.kind))
       sources.push_back(arena);
   }
@@ -86,7 +82,13 @@ bool StreamWaiter::CanAwait(const Pending& work) const {
   const StreamId stream = request_.stream;
   if (stream == StreamId::kNone || !parts_.options.stream_waits) return false;
   if (parts_.options.reuse == Reuse::kSameStream && work.owner != stream) return false;
-  return !work.UsableBy(stream) && progress_.CanAwait(work);
+  return !work.UsableBy(stream) && progress_.CanAwait(work, stream);
+}
+
+// No wait covers the launches that a graph has yet to get.
+bool StreamWaiter::MayTake(const Pending& work) const {
+  const bool kept = request_.pool.has_graphs() || progress_.kept.Holds(work);
+  return CanAwait(work) && (work.owner == request_.stream || !kept);
 }
 
 absl::Status StreamWaiter::OrderAfter(std::vector<Pending> work) {

@@ -6,7 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "lib/core/allocator/parts.h"
-#include "lib/core/compaction/backing_ranges.h"
+#include "lib/core/chunks/chunk_table.h"
 
 namespace unfrag::internal {
 
@@ -14,7 +14,7 @@ namespace unfrag::internal {
 // wait on the GPU. The oldest frees come first, as they hold it up least. Lives for one miss.
 class StreamWaiter {
  public:
-  StreamWaiter(const Parts& parts, const ChunkTable& table, const Request& request,
+  StreamWaiter(const Parts& parts, ChunkTable& table, const Request& request,
                StreamProgress& progress)
       : parts_(parts), table_(table), request_(request), progress_(progress) {}
 
@@ -22,8 +22,8 @@ class StreamWaiter {
   absl::StatusOr<bool> WaitForRange();
   // All that was freed up to the next fence, wherever it could help. False if nothing is left.
   absl::StatusOr<bool> WaitForOldest();
-  // Just that memory, as far as it can be waited for.
-  absl::Status WaitFor(const BackingRanges& memory);
+  // The addresses that the request names, as far as they can be waited for.
+  absl::Status WaitFor(Range range);
 
   bool waited() const { return waited_; }
   // The request's arena, and those that it may take chunks from.
@@ -31,13 +31,14 @@ class StreamWaiter {
 
  private:
   bool CanAwait(const Pending& work) const;
+  bool MayTake(const Pending& work) const;
   absl::Status OrderAfter(std::vector<Pending> work);
   Pending Adopted(const Pending& work) const;
   void Adopt(ArenaRef arena, absl::FunctionRef<bool(Range, const Pending&)> wanted) const;
   bool takes_chunks() const { return parts_.options.remap && !request_.pool.pinned(); }
 
   const Parts& parts_;
-  const ChunkTable& table_;
+  ChunkTable& table_;
   const Request& request_;
   StreamProgress& progress_;
   Tick waited_through_ = 0;

@@ -32,6 +32,22 @@ Bytes LargestRequest(const Parts& parts, FreeChunks free, Bytes physical, Bytes 
   return largest;
 }
 
+// The device's live bytes, and the free ones of pinned pools.
+std::pair<Bytes, Bytes> CountOccupancy(const Heap& heap) {
+  Bytes live;
+  Bytes pinned;
+  for (auto pool = heap.FindPool(PoolId::kDefault); pool; pool = heap.NextPool(pool->id)) {
+    if (pool->asleep) continue;
+    for (const ArenaRef arena : heap.ArenasOf(pool->id)) {
+      if (arena.kind.on_host()) continue;
+      const ArenaFigures figures = heap.Measure(arena);
+      live += figures.live;
+      if (pool->pinned()) pinned += figures.backed - figures.live;
+    }
+  }
+  return {live, pinned};
+}
+
 Snapshot::Range DescribeSpan(const Parts& parts, bool asleep, SpanRecord span) {
   Snapshot::Range range = {.address = span.range.begin.value(), .bytes = span.range.size().count()};
   if (span.state == Span::State::kLive) {
@@ -71,7 +87,7 @@ FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location locatio
     const Bytes size = chunk->kind.size;
     AddFreeChunks(chunk->kind, size, chunk->pending.UsableBy(viewer) ? size : Bytes(), free);
   }
-  for (const auto& [arena, lends, dead] : heap.ListedArenas()) {
+  for (const auto& [arena, lends, dead, has_graphs] : heap.ListedArenas()) {
     if (!lends || arena.kind.location != location) continue;
     // The many small settled spans between live blocks are never looked at.
     std::vector<Vacancy> spans =
@@ -94,18 +110,17 @@ FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location locatio
   return free;
 }
 
-Occupancy CountOccupancy(const Heap& heap) {
-  Occupancy occupancy;
-  for (auto pool = heap.FindPool(PoolId::kDefault); pool; pool = heap.NextPool(pool->id)) {
-    if (pool->asleep) continue;
-    for (const ArenaRef arena : heap.ArenasOf(pool->id)) {
-      if (arena.kind.on_host()) continue;
-      const ArenaFigures figures = heap.Measure(arena);
-      occupancy.live += figures.live;
-      if (pool->pinned()) occupancy.pinned += figures.backed - figures.live;
-    }
-  }
-  return occupancy;
+Marks AskPolicy(const Parts& parts, const FootprintPolicy& policy, Bytes held,
+                uint64_t request_bytes, Bytes blocked) {
+  const auto [live, peak] = parts.heap.LiveAndPeak();
+  const Marks marks = policy.Decide({.request_bytes = request_bytes,
+                                     .live_bytes = live.count(),
+                                     .peak_live_bytes = peak.count(),
+                                     .physical_bytes = held.count(),
+                                     .blocked_bytes = blocked.count()},
+                                    Bytes(request_bytes).RoundUp(parts.large_kind().size));
+  parts.heap.MaintainEagerly(marks.maintain_eagerly);
+  return marks;
 }
 
 Stats ReadStats(const Parts& parts) {
@@ -115,12 +130,14 @@ Stats ReadStats(const Parts& parts) {
 }
 
 Usage CountUsage(const Parts& parts, const ChunkTable& table, const Driver::MemoryInfo& memory,
-                 Bytes capacity, StreamId viewer) {
+                 const FootprintPolicy& policy, StreamId viewer) {
   const FreeChunks free = CountFreeChunks(parts.heap, table, Location::kDevice, viewer);
-  const bool overflows = parts.options.overflow_bytes > 0 && overflow_suspensions == 0;
-  const Bytes usable = overflows ? capacity - OverflowReserve(capacity) : capacity;
+  const Bytes physical = table.held(Location::kDevice);
+  const Capacity capacity = policy.CapacityWith(physical, memory.free);
+  const bool overflows =
+      policy.ran_short() && parts.options.overflow_bytes > 0 && overflow_suspensions == 0;
+  const Bytes usable = overflows ? capacity.outside_reserve : capacity.all;
   const auto [live, pinned] = CountOccupancy(parts.heap);
-  const Bytes physical(parts.counters.Read().physical_bytes);
   const Bytes total = std::max(memory.total, physical + memory.free);
   // Hits go on while this counts, and the parts must add up all the same.
   const Bytes unused = physical - live - pinned;
@@ -134,7 +151,7 @@ Usage CountUsage(const Parts& parts, const ChunkTable& table, const Driver::Memo
           .idle_bytes = idle.count(),
           .others_bytes = (total - physical - memory.free).count(),
           .unclaimed_bytes = memory.free.count(),
-          .capacity_bytes = capacity.count(),
+          .capacity_bytes = capacity.all.count(),
           .largest_allocation_bytes = LargestRequest(parts, free, physical, usable).count()};
 }
 

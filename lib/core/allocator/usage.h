@@ -23,16 +23,13 @@ struct FreeChunks {
 FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location location,
                            StreamId viewer = StreamId::kNone);
 
-// Of the device.
-struct Occupancy {
-  Bytes live;
-  Bytes pinned;  // Free, in pinned pools.
-};
-Occupancy CountOccupancy(const Heap& heap);
+// Shows the public Policy the figures, and makes maintenance as eager as its answer needs.
+Marks AskPolicy(const Parts& parts, const FootprintPolicy& policy, Bytes held,
+                uint64_t request_bytes = 0, Bytes blocked = {});
 
 Stats ReadStats(const Parts& parts);
 Usage CountUsage(const Parts& parts, const ChunkTable& table, const Driver::MemoryInfo& memory,
-                 Bytes capacity, StreamId viewer);
+                 const FootprintPolicy& policy, StreamId viewer);
 std::vector<Snapshot::Pool> DescribePools(const Parts& parts, const ChunkTable& table);
 // Whether the heap, the table and the counters are each sound, and agree.
 absl::Status AuditParts(const Parts& parts, const ChunkTable& table);

@@ -21,6 +21,10 @@ inline constexpr Tick kEndOfTime = std::numeric_limits<Tick>::max();
 // Unlike a stream's handle, its id never comes back (rule 48).
 enum class StreamId : uint32_t { kNone = 0 };
 
+// Another library's stream, whose handle is only a name and never reaches the driver.
+inline constexpr uint32_t kForeignBit = 1U << 30;
+constexpr bool IsForeign(StreamId id) { return (static_cast<uint32_t>(id) & kForeignBit) != 0; }
+
 // A set that errs on the safe side: streams whose ids are 64 apart stand for each other.
 class StreamSet {
  public:
@@ -32,7 +36,15 @@ class StreamSet {
   constexpr StreamSet() = default;
   constexpr explicit StreamSet(StreamId id) : bits_(uint64_t{1} << SlotOf(id)) {}
 
+  static constexpr StreamSet All() {
+    StreamSet all;
+    all.bits_ = ~uint64_t{0};
+    return all;
+  }
+
   constexpr bool empty() const { return bits_ == 0; }
+  constexpr int size() const { return std::popcount(bits_); }
+  constexpr bool Includes(StreamSet other) const { return (other.bits_ & ~bits_) == 0; }
   constexpr bool MayContain(StreamId id) const { return (bits_ & StreamSet(id).bits_) != 0; }
   template <typename Predicate>
   constexpr bool AllSlots(Predicate holds) const {
@@ -81,8 +93,9 @@ class Progress {
   constexpr void HoldBack(StreamId stream, Tick tick, bool may_use_undeclared) {
     Tick& passed = passed_[StreamSet::SlotOf(stream)];
     passed = std::min(passed, tick);
-    if (may_use_undeclared) passed_by_all_ = std::min(passed_by_all_, tick);
+    if (may_use_undeclared) HoldBackAll(tick);
   }
+  constexpr void HoldBackAll(Tick tick) { passed_by_all_ = std::min(passed_by_all_, tick); }
 
   // Covers no work after this.
   constexpr Tick passed_by_all() const { return passed_by_all_; }
@@ -98,13 +111,31 @@ class Progress {
   Tick passed_by_all_;  // That is, by all that may have used memory without saying so.
 };
 
+// Freed memory that stays with its stream whatever has ended, because a graph may yet be launched
+// over it.
+struct Kept {
+  constexpr bool Holds(const Pending& work) const {
+    return work.tick > since && owners.MayContain(work.owner);
+  }
+
+  StreamSet owners;
+  Tick since = 0;     // Earlier frees are not kept.
+  Tick captured = 0;  // No graph knows an address that was mapped after this tick.
+};
+
 // The state of all queued work, as it bears on one stream.
 struct StreamProgress {
-  bool CanAwait(const Pending& work) const { return !capturing && work.tick <= fenced; }
+  bool HasEnded(const Pending& work) const { return done.Covers(work) && !kept.Holds(work); }
+  bool CanAwait(const Pending& work, StreamId waiter) const {
+    return !capturing && work.tick <= (work.owner == waiter ? fenced : all_fenced);
+  }
 
-  Progress done;     // What the host has seen end.
-  Progress ordered;  // What the stream's next work will run after.
-  Tick fenced = 0;   // Work up to this tick has events to wait on.
+  Progress done;        // What the host has seen end.
+  Progress known;       // The same, leaving out the streams that nobody has named.
+  Progress ordered;     // What the stream's next work will run after.
+  Tick fenced = 0;      // Known work up to this tick has events to wait on,
+  Tick all_fenced = 0;  // and all work up to this one.
+  Kept kept;
   // While any capture runs, nobody waits and nothing is unmapped.
   bool capturing = false;
 };

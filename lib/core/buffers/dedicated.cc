@@ -11,7 +11,8 @@ namespace internal {
 namespace {
 
 // Returns the block's whole chunk.
-absl::StatusOr<Range> MapDedicated(Core& core, size_t bytes, Stream stream, const char* tag) {
+absl::StatusOr<Range> MapDedicated(Core& core, size_t bytes, Stream stream, const char* tag,
+                                   std::optional<Shortage>* shortage) {
   UNFRAG_ASSIGN(StreamHold owner, core.Hold(stream));
   const auto backing = core.backing();
   if (Bytes(bytes) > core.parts().device_bytes) return backing->OutOfMemory(bytes);
@@ -23,8 +24,9 @@ absl::StatusOr<Range> MapDedicated(Core& core, size_t bytes, Stream stream, cons
   const absl::Cleanup release = [&] {
     heap.ChangePool(pool, [](PoolRules& rules) { rules.released = true; });
   };
-  const Request request({Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()},
-                        *heap.FindPool(pool), heap.ArenaFor(pool, kMaxBytes), bytes);
+  Request request({Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()}, *heap.FindPool(pool),
+                  heap.ArenaFor(pool, kMaxBytes), bytes);
+  request.shortage = shortage;
   UNFRAG_ASSIGN(const Taken taken, backing->ServeMiss(request));
   return Range::At(Address(core.Admit(taken, bytes, owner, tag, Span::kDedicated)), kind.size);
 }
@@ -37,7 +39,10 @@ absl::StatusOr<void*> AllocateDedicated(Allocator& allocator, size_t bytes, Stre
   internal::Core& core = *internal::Core::Of(allocator);
   UNFRAG_TRY(core.CheckUsable());
   if (bytes == 0) return nullptr;
-  UNFRAG_ASSIGN(const internal::Range chunk, internal::MapDedicated(core, bytes, stream, tag));
+  const auto map = [&](std::optional<Shortage>* shortage) {
+    return internal::MapDedicated(core, bytes, stream, tag, shortage);
+  };
+  UNFRAG_ASSIGN(const internal::Range chunk, core.Evicting(map));
   // New pages may hold what was in chunks that this process released (rule 9).
   if (absl::Status zeroed = core.parts().driver.ZeroNow(chunk); !zeroed.ok()) {
     internal::Retry([&] { return core.Free(chunk.begin, std::nullopt); }).IgnoreError();

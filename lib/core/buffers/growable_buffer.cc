@@ -54,10 +54,8 @@ absl::StatusOr<std::unique_ptr<GrowableBuffer>> GrowableBuffer::Create(Allocator
   }
   internal::Heap& heap = core.heap();
   const auto backing = core.backing();
-  UNFRAG_ASSIGN(const Bytes capacity, backing->MeasureCapacity());
-  // As the default pool's, so that chunks can pass between the two.
-  const internal::ChunkKind kind = backing->ChooseChunks(capacity);
-  const PoolId pool = heap.AddPool(tag, internal::PoolRules::Purpose::kGrowableBuffer, kind);
+  const PoolId pool = heap.AddPool(tag, internal::PoolRules::Purpose::kGrowableBuffer,
+                                   core.parts().growable_kind());
   const absl::StatusOr<internal::Range> slots =
       backing->ReserveAddresses(heap.ArenaFor(pool, size), size);
   if (!slots.ok()) {
@@ -93,10 +91,10 @@ absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
     return absl::InvalidArgumentError(
         absl::StrCat("cannot grow to ", bytes, " bytes: the buffer was created for ", max_size_));
   }
-  UNFRAG_ASSIGN(internal::StreamHold user, core->Hold(stream));
+  UNFRAG_ASSIGN(internal::StreamHold user, core->HoldUser(stream));
   internal::Heap& heap = core->heap();
   const internal::Address data(data_);
-  {
+  const auto resize = [&](std::optional<Shortage>* shortage) -> absl::Status {
     const auto backing = core->backing();
     UNFRAG_TRY(backing->captures().Refuse(stream, "resize a buffer"));
     if (size_ > 0) UNFRAG_TRY(heap.RecordUse(data, user));
@@ -104,6 +102,7 @@ absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
         {Bytes(bytes).RoundUp(internal::kBlockStep), internal::kBlockStep, user.id()},
         *heap.FindPool(pool_), heap.ArenaFor(pool_, Bytes(max_size_)), bytes);
     request.target = data;
+    request.shortage = shortage;
     if (bytes > 0) UNFRAG_TRY(request.pool.CheckAwake());
     if (bytes > 0 && size_ == 0) {
       UNFRAG_ASSIGN(const internal::Taken taken, backing->ServeMiss(request));
@@ -114,7 +113,10 @@ absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
                      ? internal::Shorten(*core, block, bytes)
                      : internal::Lengthen(*core, *backing, block, request));
     }
-  }
+    backing->AfterRequest();
+    return absl::OkStatus();
+  };
+  UNFRAG_TRY(core->Evicting(resize));
   if (bytes == 0 && size_ > 0) UNFRAG_TRY(internal::Empty(*core, data));
   size_ = bytes;
   return absl::OkStatus();

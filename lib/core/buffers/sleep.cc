@@ -87,8 +87,10 @@ absl::Status SleepPool(Core& core, PoolId id, Contents contents) {
   std::move(reopen).Cancel();
 
   for (const auto& [range, saved] : sleepers) heap.SetAsleep(range.begin, true, saved);
-  for (const ArenaRef arena : heap.ArenasOf(id))
-    heap.RevisePending(arena, [](Range, const Pending&) { return Pending(); });
+  for (const ArenaRef arena : heap.ArenasOf(id)) {
+    if (!pool.has_graphs())
+      heap.RevisePending(arena, [](Range, const Pending&) { return Pending(); });
+  }
   backing->Unback(id, {});
   return absl::OkStatus();
 }

@@ -9,17 +9,7 @@ namespace unfrag::internal {
 
 absl::Status ChunkStore::Probe() {
   if (sharing_) return absl::OkStatus();
-  const Sharing advertised = driver_.AdvertisedSharing();
-  // Fabric handles are scarce, and only NCCL asks for them.
-  UNFRAG_ASSIGN(const Sharing ordinary,
-                TrySharing(driver_, {.processes = advertised.processes, .rdma = advertised.rdma},
-                           {granularity_.minimum}));
-  Sharing dedicated = ordinary;
-  if (advertised.fabric && ordinary.processes) {
-    dedicated.fabric = true;
-    UNFRAG_ASSIGN(dedicated, TrySharing(driver_, dedicated, {granularity_.minimum}));
-  }
-  sharing_ = {ordinary, dedicated};
+  UNFRAG_ASSIGN(sharing_, TrySharing(driver_, driver_.AdvertisedSharing(), {granularity_.minimum}));
   return absl::OkStatus();
 }
 
@@ -81,26 +71,33 @@ void ChunkStore::FreeUnused(Range reservation) {
   if (!Unreserve(reservation).ok()) Abandon(reservation);
 }
 
-absl::StatusOr<Chunk*> ChunkStore::Create(ChunkKind kind) {
+absl::StatusOr<const Chunk*> ChunkStore::Create(ChunkKind kind) {
   UNFRAG_TRY(Probe());
-  UNFRAG_ASSIGN(const Handle handle,
-                driver_.Create(kind, kind.dedicated ? sharing_->dedicated : sharing_->ordinary));
-  Count(kind, +1);
+  UNFRAG_ASSIGN(const Handle handle, driver_.Create(kind, *sharing_));
   return table_.Add(handle, kind);
 }
 
-absl::Status ChunkStore::Release(Chunk* chunk) {
+bool ChunkStore::DriverCanGive(Bytes bytes) {
+  const absl::StatusOr<Handle> handle = driver_.Create({bytes.RoundUp(granularity_.minimum)}, {});
+  if (!handle.ok()) return false;
+  // What cannot be released now is counted, and left for a trim.
+  const Chunk* chunk =
+      table_.Add(*handle, {.size = bytes.RoundUp(granularity_.minimum), .dedicated = true});
+  return Release(chunk).ok();
+}
+
+absl::Status ChunkStore::Release(const Chunk* chunk) {
   // Whoever used the chunk last was ordered after the users of its aliases.
   while (!chunk->aliases.empty()) UNFRAG_TRY(Unmap(chunk->aliases.back()));
   UNFRAG_TRY(driver_.Release(chunk->handle));
-  Count(chunk->kind, -1);
+
   table_.Remove(chunk);
   return absl::OkStatus();
 }
 
-absl::Status ChunkStore::Map(Address address, Chunk* chunk) {
+absl::Status ChunkStore::Map(Address address, const Chunk* chunk, Tick now) {
   UNFRAG_TRY(driver_.Map(Range::At(address, chunk->kind.size), chunk->handle));
-  table_.AddAlias(address, chunk);
+  table_.AddAlias(address, chunk, now);
   counters_.Update([](Stats& stats) { ++stats.driver.map; });
   return absl::OkStatus();
 }
@@ -149,27 +146,10 @@ void ChunkStore::Clear() {
     table_.MoveOut(range, {});
     Abandon(range);
   }
-  std::vector<Chunk*> chunks;
+  std::vector<const Chunk*> chunks;
   for (const auto& [serial, chunk] : table_.spares()) chunks.push_back(chunk);
-  for (Chunk* chunk : chunks) Retry([&] { return Release(chunk); }).IgnoreError();
+  for (const Chunk* chunk : chunks) Retry([&] { return Release(chunk); }).IgnoreError();
   Retry([&] { return FreeAbandoned(); }).IgnoreError();
-}
-
-void ChunkStore::Count(ChunkKind kind, int change) {
-  const uint64_t size = kind.size.count();
-
-  counters_.Update([&](Stats& stats) {
-    ++(change > 0 ? stats.driver.create : stats.driver.release);
-    if (kind.on_host()) {
-      stats.overflow_bytes += change * size;
-      stats.peak_overflow_bytes = std::max(stats.peak_overflow_bytes, stats.overflow_bytes);
-      return;
-    }
-    stats.physical_bytes += change * size;
-    if (kind.small_blocks) stats.small_chunk_bytes += change * size;
-    stats.peak_physical_bytes = std::max(stats.peak_physical_bytes, stats.physical_bytes);
-    (change > 0 ? stats.grown_bytes : stats.released_bytes) += size;
-  });
 }
 
 }  // namespace unfrag::internal

@@ -27,15 +27,12 @@ class ChunkStore {
 
   ChunkTable& table() { return table_; }
   const ChunkTable& table() const { return table_; }
-  Bytes held(Location location) const {
-    const Stats stats = counters_.Read();
-    return Bytes(location == Location::kHost ? stats.overflow_bytes : stats.physical_bytes);
-  }
+  Bytes held(Location location) const { return table_.held(location); }
   Bytes physical() const { return held(Location::kDevice); }
 
   // Learns, once, what chunks can be shared with. It takes a granule of free memory.
   absl::Status Probe();
-  bool exportable() const { return sharing_ && sharing_->ordinary.processes; }
+  bool exportable() const { return sharing_ && sharing_->processes; }
 
   // Addresses with room for `preferred` bytes of slots, or failing that for fewer, down to `least`.
   absl::StatusOr<Range> Reserve(Bytes least, Bytes preferred, Bytes chunk_size);
@@ -44,12 +41,14 @@ class ChunkStore {
   void Abandon(Range reservation) { abandoned_.push_back(reservation); }
   absl::Status FreeAbandoned();
 
-  absl::StatusOr<Chunk*> Create(ChunkKind kind);
+  absl::StatusOr<const Chunk*> Create(ChunkKind kind);
+  // Whether the driver has that much, which it may find by emptying caches of its own (rule 15).
+  bool DriverCanGive(Bytes bytes);
   // For a spare chunk whose work is over. Unmaps its aliases first.
-  absl::Status Release(Chunk* chunk);
+  absl::Status Release(const Chunk* chunk);
 
   // Adds an alias, which is inaccessible until a Grant (rule 20).
-  absl::Status Map(Address address, Chunk* chunk);
+  absl::Status Map(Address address, const Chunk* chunk, Tick now);
   // `range` is whole aliases of `chunk_size`, within one reservation.
   absl::Status Grant(Range range, Bytes chunk_size);
   // For an alias whose users are done (rule 28).
@@ -61,20 +60,14 @@ class ChunkStore {
   void Clear();
 
  private:
-  struct SharingByKind {
-    Sharing ordinary;
-    Sharing dedicated;
-  };
-
   absl::StatusOr<Range> ReserveExactly(Bytes size, Bytes alignment);
   absl::Status Unreserve(Range reservation);
   void FreeUnused(Range reservation);
-  void Count(ChunkKind kind, int change);
 
   const Driver& driver_;
   const Granularities granularity_;
   Counters& counters_;
-  std::optional<SharingByKind> sharing_;
+  std::optional<Sharing> sharing_;
   std::vector<int> readers_;  // This device, then its peers.
   ChunkTable table_;
   absl::btree_map<Address, Range> reservations_;

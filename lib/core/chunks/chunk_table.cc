@@ -6,65 +6,86 @@
 
 namespace unfrag::internal {
 
-void ChunkTable::ListHomes(Range range, std::vector<Chunk*>& chunks) const {
+void ChunkTable::ListHomes(Range range, std::vector<const Chunk*>& chunks) const {
   std::for_each(homes_.lower_bound(range.begin), homes_.lower_bound(range.end),
                 [&](const auto& home) { chunks.push_back(home.second); });
 }
 
-Chunk* ChunkTable::Add(Handle handle, ChunkKind kind) {
+const Chunk* ChunkTable::Add(Handle handle, ChunkKind kind) {
   const uint64_t serial = ++last_serial_;
-  Chunk& chunk = chunks_[serial];
-  chunk.serial = serial;
-  chunk.handle = handle;
-  chunk.kind = kind;
-  return spares_[serial] = &chunk;
+  Count(kind, +1);
+  return spares_[serial] = &(chunks_[serial] = {serial, handle, kind});
 }
 
-void ChunkTable::Remove(Chunk* chunk) {
+void ChunkTable::Remove(const Chunk* chunk) {
   const uint64_t serial = chunk->serial;
+  Count(chunk->kind, -1);
   spares_.erase(serial);
   chunks_.erase(serial);
 }
 
-void ChunkTable::AddAlias(Address address, Chunk* chunk) {
-  aliases_[address] = {.chunk = chunk, .serial = ++last_alias_};
+void ChunkTable::AddAlias(Address address, const Chunk* chunk, Tick mapped) {
+  aliases_[address] = {.chunk = chunk, .mapped = mapped, .serial = ++last_alias_};
   counters_.Update([](Stats& stats) { ++stats.stale_mappings; });
-  chunk->aliases.push_back(address);
+  Writable(chunk).aliases.push_back(address);
 }
 
 void ChunkTable::RemoveAlias(Address address) {
   const auto alias = aliases_.find(address);
-  Chunk& chunk = *alias->second.chunk;
+  Chunk& chunk = Writable(alias->second.chunk);
   if (chunk.origin == address) chunk.origin = chunk.home;
-  auto& addresses = chunk.aliases;
-  addresses.erase(std::find(addresses.begin(), addresses.end(), address));
+  chunk.aliases.erase(std::find(chunk.aliases.begin(), chunk.aliases.end(), address));
   aliases_.erase(alias);
   counters_.Update([](Stats& stats) { --stats.stale_mappings; });
 }
 
-Pending ChunkTable::MoveIn(Address alias) {
-  Chunk* chunk = aliases_.at(alias).chunk;
-  const Address origin = chunk->origin.value_or(alias);
-  RemoveAlias(alias);
-  chunk->origin = origin;
-  spares_.erase(chunk->serial);
-  chunk->home = alias;
-  homes_[alias] = chunk;
-  return std::exchange(chunk->pending, {});
+Pending ChunkTable::MoveIn(Address address) {
+  const Alias& alias = aliases_.at(address);
+  Chunk& chunk = Writable(alias.chunk);
+  chunk.mapped = alias.mapped;
+  const Address origin = chunk.origin.value_or(address);
+  RemoveAlias(address);
+  chunk.origin = origin;
+  spares_.erase(chunk.serial);
+  chunk.home = address;
+  homes_[address] = &chunk;
+  return std::exchange(chunk.pending, {});
 }
 
-void ChunkTable::MoveOut(Range range, const Pending& pending) {
+void ChunkTable::MoveOut(Range range, const Pending& pending, Tick vacated) {
   for (auto home = homes_.lower_bound(range.begin); home != homes_.end() && home->first < range.end;
        home = homes_.erase(home)) {
-    const auto [address, chunk] = *home;
-    AddAlias(address, chunk);
-    Alias& alias = aliases_.at(address);
+    Chunk& chunk = Writable(home->second);
+    AddAlias(home->first, &chunk, chunk.mapped);
+    Alias& alias = aliases_.at(home->first);
     alias.users = pending;
+    alias.vacated = vacated;
     alias.accessible = true;
-    chunk->home.reset();
-    chunk->pending = pending;
-    spares_[chunk->serial] = chunk;
+    chunk.home.reset();
+    chunk.pending = pending;
+    spares_[chunk.serial] = &chunk;
   }
+}
+
+void ChunkTable::ReviseSpares(absl::FunctionRef<Pending(const Chunk&)> revise) {
+  for (const auto& [serial, chunk] : spares_) Writable(chunk).pending = revise(*chunk);
+}
+
+void ChunkTable::Count(ChunkKind kind, int change) {
+  const uint64_t size = kind.size.count();
+  const uint64_t held = (held_[static_cast<size_t>(kind.location)] += Bytes(change * size)).count();
+  counters_.Update([&](Stats& stats) {
+    ++(change > 0 ? stats.driver.create : stats.driver.release);
+    if (kind.on_host()) {
+      stats.overflow_bytes = held;
+      stats.peak_overflow_bytes = std::max(stats.peak_overflow_bytes, held);
+      return;
+    }
+    stats.physical_bytes = held;
+    stats.peak_physical_bytes = std::max(stats.peak_physical_bytes, held);
+    if (kind.small_blocks) stats.small_chunk_bytes += change * size;
+    (change > 0 ? stats.grown_bytes : stats.released_bytes) += size;
+  });
 }
 
 absl::Status ChunkTable::Audit() const {

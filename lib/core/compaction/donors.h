@@ -17,7 +17,7 @@ class Donors {
   Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind,
          std::optional<StreamId> taker);
 
-  const std::vector<Chunk*>& spares() const { return spares_; }
+  const std::vector<const Chunk*>& spares() const { return spares_; }
   const std::vector<Vacancy>& spans() const { return spans_; }  // By address.
 
   Bytes total() const { return total_; }
@@ -32,7 +32,7 @@ class Donors {
 
   ChunkKind kind_;
   std::optional<StreamId> taker_;
-  std::vector<Chunk*> spares_;
+  std::vector<const Chunk*> spares_;
   std::vector<Vacancy> spans_;
   std::vector<Range> chunks_;  // The whole ones of each span.
   Bytes total_;

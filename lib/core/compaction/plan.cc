@@ -30,9 +30,9 @@ class DonorPicker {
     return true;
   }
 
-  std::vector<Chunk*> TakeSpares(size_t count) {
-    std::vector<Chunk*> chunks;
-    for (Chunk* chunk : scene_.donors.spares()) {
+  std::vector<const Chunk*> TakeSpares(size_t count) {
+    std::vector<const Chunk*> chunks;
+    for (const Chunk* chunk : scene_.donors.spares()) {
       if (chunks.size() == count) break;
       if (Take(*chunk)) chunks.push_back(chunk);
     }
@@ -42,7 +42,7 @@ class DonorPicker {
   // Extents beside a hole go first, as taking them strands no new part of a chunk. Then short ones,
   // which are the least likely to serve a request where they lie. Chunks keep their order, so that
   // their aliases can be revived as a run.
-  void TakeFromSpans(size_t count, std::vector<Chunk*>& chunks) {
+  void TakeFromSpans(size_t count, std::vector<const Chunk*>& chunks) {
     if (count == 0) return;
     std::vector<const Vacancy*> spans;
     for (const Vacancy& span : scene_.donors.spans()) spans.push_back(&span);
@@ -55,7 +55,7 @@ class DonorPicker {
       const size_t first = chunks.size();
       const Range whole = span->whole_chunks();
       for (Address end = whole.end; end > whole.begin && count > 0; end = end - slot_) {
-        Chunk* chunk = scene_.table.homes().at(end - slot_);
+        const Chunk* chunk = scene_.table.homes().at(end - slot_);
         if (!Take(*chunk)) continue;
         chunks.push_back(chunk);
         --count;
@@ -131,13 +131,13 @@ std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& sl
       fill.revive = alias.accessible && picker.Take(*alias.chunk);
       fill.unmap_first = !fill.revive;
       if (fill.revive) fill.chunk = alias.chunk;
-      if (fill.unmap_first && !scene.CanUnmap(slot, alias)) return std::nullopt;
+      if (fill.unmap_first && !scene.CanUnmap(alias)) return std::nullopt;
     }
     if (!fill.revive) ++open;
   }
 
   const Bytes slot_size = scene.chunk_size;
-  std::vector<Chunk*> moved = picker.TakeSpares(open);
+  std::vector<const Chunk*> moved = picker.TakeSpares(open);
   const size_t eager = std::min(open - moved.size(), growth.eager / slot_size);
   picker.TakeFromSpans(open - moved.size() - eager, moved);
   if (open - moved.size() > growth.limit / slot_size) return std::nullopt;

@@ -14,9 +14,9 @@ namespace unfrag::internal {
 // How one empty slot gets a chunk.
 struct Fill {
   Address slot;
-  Chunk* chunk = nullptr;    // Null: create one.
-  bool revive = false;       // The chunk still has an alias here: no driver call.
-  bool unmap_first = false;  // Some other alias is in the way.
+  const Chunk* chunk = nullptr;  // Null: create one.
+  bool revive = false;           // The chunk still has an alias here: no driver call.
+  bool unmap_first = false;      // Some other alias is in the way.
 };
 
 struct Plan {

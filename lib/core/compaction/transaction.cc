@@ -1,20 +1,16 @@
 #include "lib/core/compaction/transaction.h"
 
-#include <algorithm>
-
 #include "lib/core/base/status.h"
 
 namespace unfrag::internal {
 
-Bytes Transaction::wanted_growth() const {
-  return kind_.size * std::count_if(plan_.fills.begin(), plan_.fills.end(),
-                                    [](const Fill& fill) { return fill.chunk == nullptr; });
-}
-
-absl::Status Transaction::Map() {
-  absl::Status status = MapSlots();
+absl::Status Transaction::Map(Tick now) {
+  UNFRAG_TRY(CreateChunks());
+  absl::Status status = MapSlots(now);
   if (status.ok()) status = GrantSlots();
-  if (!status.ok()) Undo();
+  if (status.ok()) return status;
+  // What cannot be undone stays in the table as an alias, for a later trim.
+  for (const Address slot : mapped_) store_.Unmap(slot).IgnoreError();
   return status;
 }
 
@@ -28,16 +24,22 @@ std::pair<Pending, Pending> Transaction::Commit() {
   return {head, tail};
 }
 
-absl::Status Transaction::MapSlots() {
+absl::Status Transaction::CreateChunks() {
+  for (const Fill& fill : plan_.fills) {
+    if (fill.chunk != nullptr) continue;
+    UNFRAG_ASSIGN(const Chunk* chunk, store_.Create(kind_));
+    created_.push_back(chunk);
+  }
+  has_all_chunks_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Transaction::MapSlots(Tick now) {
+  auto next_created = created_.begin();
   for (const Fill& fill : plan_.fills) {
     if (fill.revive) continue;
-    Chunk* chunk = fill.chunk;
-    if (chunk == nullptr) {
-      UNFRAG_ASSIGN(chunk, store_.Create(kind_));
-      created_.push_back(chunk);
-    }
     if (fill.unmap_first) UNFRAG_TRY(store_.Unmap(fill.slot));
-    UNFRAG_TRY(store_.Map(fill.slot, chunk));
+    UNFRAG_TRY(store_.Map(fill.slot, fill.chunk != nullptr ? fill.chunk : *next_created++, now));
     mapped_.push_back(fill.slot);
   }
   return absl::OkStatus();
@@ -52,11 +54,6 @@ absl::Status Transaction::GrantSlots() {
     UNFRAG_TRY(store_.Grant(run, kind_.size));
   }
   return absl::OkStatus();
-}
-
-void Transaction::Undo() {
-  for (const Address slot : mapped_) store_.Unmap(slot).IgnoreError();
-  for (Chunk* chunk : created_) store_.Release(chunk).IgnoreError();
 }
 
 }  // namespace unfrag::internal

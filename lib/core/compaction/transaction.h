@@ -10,35 +10,34 @@
 
 namespace unfrag::internal {
 
-// The driver calls of one plan, all or none. The plan's chunks must be spare.
+// The driver calls of one plan. The plan's chunks must be spare.
 class Transaction {
  public:
   Transaction(const Plan& plan, ChunkKind kind, ChunkStore& store)
       : plan_(plan), kind_(kind), store_(store) {}
 
-  // New chunks that the plan asked for, and that the driver gave.
-  Bytes wanted_growth() const;
-  Bytes achieved_growth() const { return kind_.size * created_.size(); }
-  // Old chunks that needed new mappings.
-  Bytes churn() const { return kind_.size * (mapped_.size() - created_.size()); }
-
-  // Gives every slot an accessible alias. A failure undoes the driver calls; what cannot be undone
-  // stays in the table as an alias or a spare, for a later trim.
-  absl::Status Map();
+  // Gives every slot an accessible alias. After a failure, the new chunks stay as spares: the next
+  // plan needs them too, and the driver may have refused only the last of hundreds.
+  absl::Status Map(Tick now);
   // Makes those aliases their chunks' homes. Returns the work that came with the first chunk, and
   // with the last.
   std::pair<Pending, Pending> Commit();
 
+  bool has_all_chunks() const { return has_all_chunks_; }
+  // Old chunks that needed new mappings.
+  Bytes churn() const { return kind_.size * (mapped_.size() - created_.size()); }
+
  private:
-  absl::Status MapSlots();
+  absl::Status CreateChunks();
+  absl::Status MapSlots(Tick now);
   absl::Status GrantSlots();
-  void Undo();
 
   const Plan& plan_;
   const ChunkKind kind_;
   ChunkStore& store_;
-  std::vector<Chunk*> created_;
+  std::vector<const Chunk*> created_;
   std::vector<Address> mapped_;
+  bool has_all_chunks_ = false;
 };
 
 }  // namespace unfrag::internal

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
-#include "lib/core/policy/tuning.h"
+#include "lib/core/driver/costs.h"
 
 namespace unfrag::internal {
 namespace {
+
+constexpr uint64_t kReviveCost = 1;
+constexpr uint64_t kMapCost = cost::kMap + cost::kAccess;
 
 // What it takes to use a stretch of addresses, per slot or summed over slots.
 struct Effort {
@@ -102,11 +105,11 @@ void ExtendOverHole(const Scene& scene, const Vacancy* hole, Run& run) {
     const auto& [address, alias] = *entry;
     run.Extend(hole, {next, address}, kEmpty);
     const Range slot = Range::At(address, scene.chunk_size);
-    const bool can_unmap = scene.CanUnmap(address, alias);
+    const bool can_unmap = scene.CanUnmap(alias);
     if (alias.accessible && scene.donors.Offers(*alias.chunk)) {
       run.Extend(hole, slot, {.gaps = 1, .cost = kReviveCost, .fragile = can_unmap ? 0U : 1U});
     } else if (can_unmap) {
-      run.Extend(hole, slot, {.gaps = 1, .cost = kUnmapCost + kMapCost});
+      run.Extend(hole, slot, {.gaps = 1, .cost = cost::kUnmap + kMapCost});
     } else {
       run.Finish();
     }

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "lib/core/chunks/chunk_table.h"
 #include "lib/core/compaction/donors.h"
 #include "lib/core/space/vacancy.h"
@@ -13,17 +12,14 @@ namespace unfrag::internal {
 
 // What planning may look at.
 struct Scene {
-  bool CanUnmap(Address slot, const Alias& alias) const {
-    return done != nullptr && done->Covers(alias.users) && !keep_mapped(slot);
-  }
+  bool CanUnmap(const Alias& alias) const { return !progress.capturing && alias.Idle(progress); }
 
   Bytes chunk_size;
   // The arena's holes, and free spans that the stream may use, by address.
   const std::vector<Vacancy>& vacancies;
   const ChunkTable& table;
   const Donors& donors;
-  const Progress* done;  // Null while nothing may be unmapped.
-  absl::FunctionRef<bool(Address)> keep_mapped;
+  const StreamProgress& progress;
 };
 
 // A place for a block, of which some slots are holes.

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kOldestDriver = 12000;
 constexpr int kEdgeDataDriver = 12030;
+constexpr int kContextEventDriver = 12050;
 
 template <typename Function>
 absl::Status Bind(void* library, const std::string& path, const char* name, Function& function) {
@@ -43,8 +44,10 @@ const char* HintFor(CUresult result) {
 absl::StatusOr<Api> Api::Load(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
-    return absl::UnavailableError(absl::StrCat("cannot load the CUDA driver (", dlerror(),
-                                               "): is an NVIDIA driver installed?"));
+    return absl::UnavailableError(
+        absl::StrCat("cannot load the CUDA driver (", dlerror(),
+                     "): is an NVIDIA driver installed? To try unfrag with no GPU, use its "
+                     "simulator: set UNFRAG_DRIVER to the path of libunfrag_sim.so"));
   }
   decltype(&::cuDriverGetVersion) get_version = nullptr;
   UNFRAG_TRY(Bind(library, path, "cuDriverGetVersion", get_version));
@@ -68,6 +71,9 @@ absl::StatusOr<Api> Api::Load(const std::string& path) {
   } else {
     UNFRAG_BIND(cuStreamGetCaptureInfo_v2)
     UNFRAG_TRY(Bind(library, path, "cuGraphNodeGetDependencies", api.node_dependencies_v1));
+  }
+  if (version >= kContextEventDriver) {
+    UNFRAG_BIND(cuCtxRecordEvent)
   }
 #undef UNFRAG_BIND
   Bind(library, path, "unfrag_sim_counter", api.unfrag_sim_counter).IgnoreError();

@@ -24,7 +24,7 @@ namespace unfrag::internal {
   X(cuStreamCreate) X(cuStreamDestroy_v2) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
   X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventQuery) \
   X(cuEventSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate) \
-  X(cuUserObjectRelease) X(cuGraphRetainUserObject)
+  X(cuUserObjectRelease) X(cuGraphRetainUserObject) X(cuMemAlloc_v2) X(cuMemFree_v2)
 // clang-format on
 
 // The driver's entry points. The library stays loaded for good: it may have started threads.
@@ -39,6 +39,8 @@ struct Api {
   UNFRAG_DRIVER_FUNCTIONS(UNFRAG_DECLARE)
 #undef UNFRAG_DECLARE
 
+  // From CUDA 12.5.
+  CUresult (*cuCtxRecordEvent)(CUcontext, CUevent) = nullptr;
   // Only in the simulator, whose host is not this machine.
   int64_t (*unfrag_sim_counter)(const char*) = nullptr;
 

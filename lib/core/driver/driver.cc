@@ -178,7 +178,14 @@ absl::StatusOr<Driver::MemoryInfo> Driver::GetMemoryInfo() const {
   return MemoryInfo{Bytes(free), Bytes(total)};
 }
 
-absl::Status Driver::SynchronizeContext() const { return UNFRAG_CALL(cuCtxSynchronize); }
+// Freeing a page waits just as synchronising does, but spares a capture that nobody announced.
+absl::Status Driver::WaitForDevice() const {
+  CUdeviceptr page = 0;
+  UNFRAG_ASSIGN(const bool had_room, UNFRAG_ASK(kCaptureMode, context_, CUDA_ERROR_OUT_OF_MEMORY,
+                                                cuMemAlloc_v2, &page, MiB(2).count()));
+  if (!had_room) return UNFRAG_CALL(cuCtxSynchronize);
+  return Retry([&] { return UNFRAG_CALL(cuMemFree_v2, page); });
+}
 
 int Driver::HostNode() const {
   int node = 0;
@@ -374,6 +381,10 @@ absl::Status Driver::DestroyEvent(CUevent event) const {
 
 absl::Status Driver::Record(CUevent event, StreamRef stream) const {
   return UNFRAG_CALL_ON(stream, cuEventRecord, event, stream.handle);
+}
+
+absl::Status Driver::RecordOnDevice(CUevent event) const {
+  return UNFRAG_CALL(cuCtxRecordEvent, context_, event);
 }
 
 absl::StatusOr<bool> Driver::IsComplete(CUevent event) const {

@@ -64,7 +64,8 @@ class Driver {
                                     CUmemAllocationGranularity_flags which) const;
   absl::Status CheckPeer(int ordinal) const;
   absl::StatusOr<MemoryInfo> GetMemoryInfo() const;
-  absl::Status SynchronizeContext() const;
+  // Waits for all work on the device, as cudaFree does.
+  absl::Status WaitForDevice() const;
   // The NUMA node for host chunks (rule 66).
   int HostNode() const;
   // The size of a simulated driver's host.
@@ -108,6 +109,9 @@ class Driver {
   absl::StatusOr<CUevent> CreateEvent(CUcontext context) const;
   absl::Status DestroyEvent(CUevent event) const;
   absl::Status Record(CUevent event, StreamRef stream) const;
+  // The event completes after all that any stream has been given. It ends any capture (rule 53).
+  bool CanRecordOnDevice() const { return api_.cuCtxRecordEvent != nullptr; }
+  absl::Status RecordOnDevice(CUevent event) const;
   absl::StatusOr<bool> IsComplete(CUevent event) const;
   absl::Status WaitOnHost(CUevent event) const;
 

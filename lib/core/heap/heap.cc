@@ -10,28 +10,26 @@
 
 namespace unfrag::internal {
 
-Heap::Heap(ChunkKind small_kind, ChunkKind large_kind, bool cache_placements,
-           const StreamTracker& streams, Journal& journal)
+Heap::Heap(ChunkKind small_kind, ChunkKind large_kind, const StreamTracker& streams,
+           Journal& journal)
     : streams_(streams),
       journal_(journal),
       small_kind_(small_kind),
-      cache_placements_(cache_placements),
+
       unpinned_by_graphs_(std::make_shared<Synchronized<std::vector<PoolId>>>()) {
   const PoolId id = AddPool("default", PoolRules::Purpose::kGeneral, large_kind);
   const Section section(*this);
   default_pool_ = &pools_.at(id);
 }
 
-absl::StatusOr<void*> Heap::TryAllocate(PoolId id, Shape shape, const NewBlock& block) {
+absl::StatusOr<void*> Heap::TryAllocate(PoolId id, Shape shape, const NewBlock& block,
+                                        bool in_turn) {
   const Section section(*this);
-  if (diversions_ != 0) return nullptr;
+  if (diversions_ != 0 && !in_turn) return nullptr;
   UNFRAG_ASSIGN(const Pool* pool, GeneralPool(id));
   UNFRAG_TRY(pool->CheckAwake());
-  PoolArena& arena = pool->ArenaFor(shape.size + shape.alignment - kBlockStep);
-  Span* span = Hit(arena, shape);
-  if (span == nullptr) return nullptr;
-  Enter(span, arena, block);
-  return span->address.pointer();
+  const Span* span = Hit(*pool, shape, block);
+  return span == nullptr ? nullptr : span->address.pointer();
 }
 
 void Heap::Divert(int change) {
@@ -52,13 +50,6 @@ void Heap::SetAttachedId(Stream stream, StreamId id) {
   } else {
     attached_[Canonical(stream)] = id;
   }
-}
-
-Taken Heap::TakeQuickly(ArenaRef ref, Shape shape) {
-  const Section section(*this);
-  PoolArena& arena = Of(ref);
-  if (arena.contended() && ShouldPollFirst(arena, shape)) return {};
-  return {ref, arena.TakeBestFit(shape.size, shape.alignment, shape.stream, kQuickSearch)};
 }
 
 Taken Heap::TakeBestFit(ArenaRef arena, Shape shape) {
@@ -153,14 +144,13 @@ Freed Heap::EndFree(Address address, const Pending& pending) {
     freed.saved = std::move(extras->saved);
   }
   if (block->Has(Span::kRawOwner)) freed.held_streams.push_back(block->pending.owner);
-  if (block->Has(Span::kAsleep)) {
-    block->pending = {};  // Falling asleep waited for the device.
-  } else {
-    const bool handed_over =
-        pending.owner != block->pending.owner && pending.owner != StreamId::kNone;
-    if (handed_over) Note(Event::Kind::kUse, *block, pending.owner);
-    block->pending = pending;
-  }
+  const bool handed_over =
+      pending.owner != block->pending.owner && pending.owner != StreamId::kNone;
+  if (handed_over && !block->Has(Span::kAsleep)) Note(Event::Kind::kUse, *block, pending.owner);
+  const StreamId owner = std::exchange(block->pending, pending).owner;
+  // Whatever has ended, a graph may be launched over the block again.
+  if (pending.owner == StreamId::kNone && pools_.at(block->live.arena->ref().pool).has_graphs())
+    block->pending = {streams_.now(), pending.streams, owner, pending.streams.empty()};
   if (extras != nullptr && extras->exports > 0) {
     extras->awaits_exports = true;
   } else {
@@ -246,10 +236,9 @@ void Heap::SetAsleep(Address address, bool asleep, std::shared_ptr<void> saved) 
 void Heap::ReadCounters(Stats& stats) const {
   const Section section(*this);
   stats.live_blocks = blocks_.size();
-  for (const auto field :
-       {&Stats::live_bytes, &Stats::peak_live_bytes, &Stats::sleeping_bytes, &Stats::growable_bytes,
-        &Stats::dedicated_bytes, &Stats::exported_bytes, &Stats::allocations,
-        &Stats::overflow_live_bytes, &Stats::cached_placements, &Stats::placement_cache_drops}) {
+  for (const auto field : {&Stats::live_bytes, &Stats::peak_live_bytes, &Stats::sleeping_bytes,
+                           &Stats::growable_bytes, &Stats::dedicated_bytes, &Stats::exported_bytes,
+                           &Stats::allocations, &Stats::overflow_live_bytes}) {
     stats.*field = counters_.*field;
   }
 }
@@ -269,10 +258,19 @@ void Heap::MaintainEagerly(bool eagerly) {
   timer_.SetEager(eagerly);
 }
 
-Bytes Heap::MaintainAtLeastEvery(Bytes bytes) {
+void Heap::MaintainAtLeastEvery(Bytes bytes) {
   const Section section(*this);
   timer_.SetLongestGap(bytes);
+}
+
+Bytes Heap::AllFreed() const {
+  const Section section(*this);
   return timer_.all_freed();
+}
+
+StreamSet Heap::Owners() const {
+  const Section section(*this);
+  return owners_;
 }
 
 void Heap::NoteTrim() {
@@ -291,14 +289,8 @@ void Heap::LookUpAgain(Stream stream) {
   last_id_ = found == attached_.end() ? StreamId::kNone : found->second;
 }
 
-Span* Heap::HitCachedPlace(PoolArena& arena, Shape shape) {
-  const auto places = arena.cache.PlacesFor(arena.live_bytes(), shape.size);
-  if (places.empty())
-    return arena.TakeBestFit(shape.size, shape.alignment, shape.stream, kQuickSearch);
-  arena.KeepSettledApart();
-  const auto [address, missed] = places.front();
-  if (missed || !address.AlignedTo(shape.alignment)) return nullptr;
-  return arena.TakeAt(Range::At(address, shape.size), shape.stream, kFullSearch);
+Span* Heap::HitInRegrowth(const Pool& pool, Shape shape, const NewBlock& block) {
+  return HitIn(*pool.regrowth, shape, block);
 }
 
 void Heap::Queue(Event::Kind kind, const Span& block, StreamId stream) {

@@ -16,7 +16,6 @@
 #include "lib/core/heap/block_table.h"
 #include "lib/core/heap/pool.h"
 #include "lib/core/heap/records.h"
-#include "lib/core/policy/miss_policy.h"
 #include "lib/core/streams/stream_hold.h"
 #include "lib/core/telemetry/journal.h"
 #include "unfrag/telemetry.h"
@@ -31,8 +30,7 @@ namespace unfrag::internal {
 // ArenaRef lasts only until that thread removes its pool.
 class Heap {
  public:
-  Heap(ChunkKind small_kind, ChunkKind large_kind, bool cache_placements,
-       const StreamTracker& streams, Journal& journal);
+  Heap(ChunkKind small_kind, ChunkKind large_kind, const StreamTracker& streams, Journal& journal);
 
   // --- Hits ---
 
@@ -43,24 +41,22 @@ class Heap {
     const StreamId id = LookUp(stream);
     if (id == StreamId::kNone || diversions_ != 0) [[unlikely]]
       return nullptr;
-    PoolArena& arena = default_pool_->ArenaFor(size);
     Span* span = newest_;
     if (newest_freed_ && span->size == size && span->pending.owner == id) {
       newest_freed_ = false;
       span->pending.tick = 0;
-      CountAllocation(span, arena, bytes);
+      CountAllocation(span, bytes);
     } else {
       ForgetNewest();
-      span = Hit(arena, {size, kBlockStep, id});
+      span = newest_ = Hit(*default_pool_, {size, kBlockStep, id}, {bytes, id});
       if (span == nullptr) [[unlikely]]
         return nullptr;
-      Enter(span, arena, {bytes, id});
     }
-    newest_ = arena.cache.active() ? nullptr : span;
     return span->address.pointer();
   }
-  // Any block. Null if it takes a miss.
-  absl::StatusOr<void*> TryAllocate(PoolId id, Shape shape, const NewBlock& block);
+  // Any block. Null if it takes a miss, or if hits are diverted and this is not the miss's turn.
+  absl::StatusOr<void*> TryAllocate(PoolId id, Shape shape, const NewBlock& block,
+                                    bool in_turn = false);
 
   // Frees a block that needs nothing but a stamp, provided that it belongs to `stream` if one is
   // named. Otherwise does nothing and returns false.
@@ -90,8 +86,7 @@ class Heap {
 
   // --- Blocks (heap.cc) ---
 
-  // The first is as quick as a hit, and the second looks further.
-  Taken TakeQuickly(ArenaRef ref, Shape shape);
+  // Looks further than a hit.
   Taken TakeBestFit(ArenaRef arena, Shape shape);
   void* Admit(Taken taken, NewBlock block);
   // Frees what was taken and never used.
@@ -122,13 +117,15 @@ class Heap {
   void ResetPeak();
   // The live bytes, and their peak since the last trim.
   std::pair<Bytes, Bytes> LiveAndPeak() const;
+  Bytes AllFreed() const;
+  // The streams that have ever had a block.
+  StreamSet Owners() const;
   void MaintainEagerly(bool eagerly);
-  // Makes maintenance due after that much is freed, however few the frees. Returns all freed so
-  // far.
-  Bytes MaintainAtLeastEvery(Bytes bytes);
+  // Makes maintenance due after that much is freed, however few the frees.
+  void MaintainAtLeastEvery(Bytes bytes);
   void NoteTrim();
 
-  // --- Pools and their placement caches (pools.cc) ---
+  // --- Pools (pools.cc) ---
 
   PoolId AddPool(std::string name, PoolRules::Purpose purpose, ChunkKind large_kind);
   std::optional<PoolRules> FindPool(PoolId id) const;
@@ -144,10 +141,8 @@ class Heap {
 
   std::vector<ArenaRef> ArenasOf(PoolId id) const;
   ArenaRef ArenaFor(PoolId id, Bytes size) const;
-  // For large blocks. Adds it if need be.
+  // For host chunks, or for regrowth. Adds it if need be.
   ArenaRef ArenaOfKind(PoolId id, ChunkKind kind);
-  // Sends its pool's large blocks there from now on.
-  void MakeCurrent(ArenaRef arena);
   // So that a miss need not look at every pool.
   std::vector<ListedArena> ListedArenas();
 
@@ -159,14 +154,6 @@ class Heap {
   void SetContended(ArenaRef arena, std::optional<Bytes> bytes_per_poll);
   void NotePoll();
 
-  CachedPlaces PlacesFor(ArenaRef ref, Bytes size) const;
-  // Runs `use`, which must be quick, on an arena's cache.
-  template <typename Use>
-  auto WithCache(ArenaRef arena, Use use) {
-    const Section section(*this);
-    return use(Of(arena).cache);
-  }
-
   // --- Free spans and holes (vacancies.cc) ---
 
   // Pending spans come before settled ones, and each lane's shortest first.
@@ -175,7 +162,6 @@ class Heap {
   void RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
                      bool blocked_only = false);
   void MergeSettled(ArenaRef arena);
-  void MergeSettledInto(ArenaRef arena, absl::FunctionRef<bool(Range)> wanted);
 
   // Sets `range` aside for `user`, if it is not empty, and evicts the extents for `taker`. Returns
   // the first claimed span, or changes nothing and returns nothing if a hit has got in between.
@@ -251,12 +237,20 @@ class Heap {
     return last_id_;
   }
 
-  Span* Hit(PoolArena& arena, Shape shape) UNFRAG_LOCKED {
-    if (arena.cache.active()) [[unlikely]]
-      return HitCachedPlace(arena, shape);
+  Span* Hit(const Pool& pool, Shape shape, const NewBlock& block) UNFRAG_LOCKED {
+    PoolArena& arena = pool.ArenaFor(shape.size + shape.alignment - kBlockStep);
+    if (Span* span = HitIn(arena, shape, block)) [[likely]]
+      return span;
+    return pool.regrowth != nullptr && &arena == pool.large ? HitInRegrowth(pool, shape, block)
+                                                            : nullptr;
+  }
+
+  Span* HitIn(PoolArena& arena, Shape shape, const NewBlock& block) UNFRAG_LOCKED {
     if (arena.contended() && ShouldPollFirst(arena, shape)) [[unlikely]]
       return nullptr;
-    return arena.TakeBestFit(shape.size, shape.alignment, shape.stream, kQuickSearch);
+    Span* span = arena.TakeBestFit(shape.size, shape.alignment, shape.stream, kQuickSearch);
+    if (span != nullptr) Enter(span, arena, block);
+    return span;
   }
 
   // Last step's frees settle only if they are fenced before this step's work is queued.
@@ -270,15 +264,14 @@ class Heap {
     span->pending = {.streams = StreamSet(block.owner), .owner = block.owner, .owner_ready = true};
     span->flags = block.flags;
     blocks_.Insert(span);
-    CountAllocation(span, arena, block.bytes);
+    owners_ |= span->pending.streams;
+    CountAllocation(span, block.bytes);
     if (block.flags != 0) CountKinds(*span, +1);
     if (block.tag != nullptr && *block.tag != '\0') ExtrasOf(span).tag = block.tag;
   }
 
-  void CountAllocation(Span* span, PoolArena& arena, uint64_t requested) UNFRAG_LOCKED {
+  void CountAllocation(Span* span, uint64_t requested) UNFRAG_LOCKED {
     span->live.requested = requested;
-    if (cache_placements_ && arena.cache.Observe(arena.live_bytes() - span->size, span->range()))
-      ++counters_.cached_placements;
     ++counters_.allocations;
     AddLive(requested);
     Note(Event::Kind::kAllocate, *span, span->pending.owner);
@@ -316,7 +309,8 @@ class Heap {
 
   [[gnu::noinline]] void ForgetNewestSlowly() UNFRAG_LOCKED;
   [[gnu::noinline]] void LookUpAgain(Stream stream) UNFRAG_LOCKED;
-  [[gnu::noinline]] Span* HitCachedPlace(PoolArena& arena, Shape shape) UNFRAG_LOCKED;
+  [[gnu::noinline]] Span* HitInRegrowth(const Pool& pool, Shape shape,
+                                        const NewBlock& block) UNFRAG_LOCKED;
   [[gnu::noinline]] void AddToList(PoolArena& arena) UNFRAG_LOCKED;
   [[gnu::noinline]] void Queue(Event::Kind kind, const Span& block, StreamId stream) UNFRAG_LOCKED;
   [[gnu::noinline]] void CountKinds(const Span& block, int sign) UNFRAG_LOCKED;
@@ -328,7 +322,7 @@ class Heap {
   SpanRecord RecordOf(const Span* span) const UNFRAG_LOCKED;
   absl::StatusOr<const Pool*> GeneralPool(PoolId id) const UNFRAG_LOCKED;
   void EvictChecked(std::vector<Extent>& extents) UNFRAG_LOCKED;
-  void Refile(ArenaRef arena, bool blocked_only, bool merge_settled,
+  bool Refile(ArenaRef arena, bool blocked_only,
               absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise)
       ABSL_LOCKS_EXCLUDED(lock_);
   // Says whether it got to the end.
@@ -347,7 +341,7 @@ class Heap {
   const StreamTracker& streams_;
   Journal& journal_;
   const ChunkKind small_kind_;
-  const bool cache_placements_;
+
   // Filled by the driver's thread, which may outlive the heap.
   const std::shared_ptr<Synchronized<std::vector<PoolId>>> unpinned_by_graphs_;
 
@@ -363,6 +357,7 @@ class Heap {
   bool newest_freed_ ABSL_GUARDED_BY(lock_) = false;
   BlockTable blocks_ ABSL_GUARDED_BY(lock_);
   MaintenanceTimer timer_ ABSL_GUARDED_BY(lock_);
+  StreamSet owners_ ABSL_GUARDED_BY(lock_);
   Bytes freed_at_poll_ ABSL_GUARDED_BY(lock_);
   uint64_t peak_since_trim_ ABSL_GUARDED_BY(lock_) = 0;
   Stats counters_ ABSL_GUARDED_BY(lock_);

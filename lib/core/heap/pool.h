@@ -9,7 +9,6 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "lib/core/policy/placement_cache.h"
 #include "lib/core/policy/tuning.h"
 #include "lib/core/space/arena.h"
 #include "unfrag/types.h"
@@ -24,7 +23,8 @@ struct PoolRules {
     kDedicatedBlock,  // One block in one chunk.
   };
 
-  bool pinned() const { return address_pins + registrations + captures > 0 || !graphs.expired(); }
+  bool has_graphs() const { return captures > 0 || !graphs.expired(); }
+  bool pinned() const { return address_pins + registrations > 0 || has_graphs(); }
   // Whether its free chunks may be moved or released.
   bool lends() const { return !pinned() && !asleep; }
   absl::Status CheckAwake() const {
@@ -46,10 +46,8 @@ struct PoolRules {
 
 // An arena, with what the heap keeps about it.
 struct PoolArena : Arena {
-  PoolArena(PoolId pool, ChunkKind kind, size_t index, uint64_t& cache_drops)
-      : Arena(pool, kind), cache(kind, cache_drops), index(index) {}
+  PoolArena(PoolId pool, ChunkKind kind, size_t index) : Arena(pool, kind), index(index) {}
 
-  PlacementCache cache;
   Bytes bytes_per_poll;  // While contended.
   const size_t index;    // In its pool.
   bool listed = false;   // Among the arenas that a miss looks at.
@@ -57,8 +55,8 @@ struct PoolArena : Arena {
 
 // A set of blocks with its own addresses and rules.
 struct Pool : PoolRules {
-  PoolArena& AddArena(ChunkKind kind, uint64_t& cache_drops) {
-    return *arenas.emplace_back(std::make_unique<PoolArena>(id, kind, arenas.size(), cache_drops));
+  PoolArena& AddArena(ChunkKind kind) {
+    return *arenas.emplace_back(std::make_unique<PoolArena>(id, kind, arenas.size()));
   }
   PoolArena& ArenaFor(Bytes size) const { return *(size <= kLargestSmallBlock ? small : large); }
   bool dead() const {
@@ -69,6 +67,7 @@ struct Pool : PoolRules {
 
   PoolArena* small = nullptr;  // Where new blocks go.
   PoolArena* large = nullptr;
+  PoolArena* regrowth = nullptr;  // For large blocks too, once a job trims in every step.
   std::vector<std::unique_ptr<PoolArena>> arenas;
   std::string name;
 };

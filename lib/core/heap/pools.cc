@@ -16,8 +16,8 @@ PoolId Heap::AddPool(std::string name, PoolRules::Purpose purpose, ChunkKind lar
   pool.id = id;
   pool.purpose = purpose;
   pool.name = std::move(name);
-  pool.large = &pool.AddArena(large_kind, counters_.placement_cache_drops);
-  pool.small = &pool.AddArena(small_kind_, counters_.placement_cache_drops);
+  pool.large = &pool.AddArena(large_kind);
+  pool.small = &pool.AddArena(small_kind_);
   return id;
 }
 
@@ -92,7 +92,9 @@ ArenaRef Heap::ArenaOfKind(PoolId id, ChunkKind kind) {
   for (const auto& arena : pool.arenas) {
     if (arena->ref().kind == kind) return arena->ref();
   }
-  return pool.AddArena(kind, counters_.placement_cache_drops).ref();
+  PoolArena& added = pool.AddArena(kind);
+  if (!kind.on_host()) pool.regrowth = &added;
+  return added.ref();
 }
 
 std::vector<ListedArena> Heap::ListedArenas() {
@@ -105,7 +107,7 @@ std::vector<ListedArena> Heap::ListedArenas() {
   for (auto entry = listed_.begin(); entry != listed_.end();) {
     const auto [key, arena] = *entry;
     const Pool& pool = pools_.at(key.first);
-    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead()};
+    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead(), pool.has_graphs()};
     // The default pool always stays, so that its frees never add to the list.
     arena->listed = pool.id == PoolId::kDefault || listed.dead || arena->lanes().any_pending() ||
                     (listed.lends &&
@@ -139,8 +141,7 @@ ArenaFigures Heap::Measure(ArenaRef ref, StreamId stream) const {
           .blocked = lanes.BytesOf(Lanes::kNobody),
           .own = lanes.BytesOf(stream),
           .oldest_tick = arena.oldest_tick(),
-          .contended = arena.contended(),
-          .all_freed = timer_.all_freed()};
+          .contended = arena.contended()};
 }
 
 Bytes Heap::AboutLongestSettled(ArenaRef arena) const {
@@ -157,19 +158,6 @@ void Heap::SetContended(ArenaRef arena, std::optional<Bytes> bytes_per_poll) {
 void Heap::NotePoll() {
   const Section section(*this);
   freed_at_poll_ = timer_.all_freed();
-}
-
-void Heap::MakeCurrent(ArenaRef arena) {
-  const Section section(*this);
-  pools_.at(arena.pool).large = &Of(arena);
-}
-
-CachedPlaces Heap::PlacesFor(ArenaRef ref, Bytes size) const {
-  const Section section(*this);
-  const PoolArena& arena = Of(ref);
-  if (!pools_.at(ref.pool).lends()) return {};
-  const auto places = arena.cache.PlacesFor(arena.live_bytes(), size);
-  return {{places.begin(), places.end()}, arena.cache.waits(), arena.cache.peak()};
 }
 
 void Heap::AddToList(PoolArena& arena) {

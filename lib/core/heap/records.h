@@ -67,6 +67,7 @@ struct ListedArena {
   ArenaRef arena;
   bool lends = false;
   bool dead = false;  // Its pool is released, unpinned and empty.
+  bool has_graphs = false;
 };
 
 struct ArenaFigures {
@@ -78,7 +79,6 @@ struct ArenaFigures {
   Bytes own;      // Pending, and usable by the stream that was named.
   Tick oldest_tick = kEndOfTime;
   bool contended = false;
-  Bytes all_freed;  // So far, in any arena.
 };
 
 // Which of an arena's vacancies to copy.

@@ -84,52 +84,44 @@ bool Heap::CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const S
   return true;
 }
 
-void Heap::RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
-                         bool blocked_only) {
-  Refile(arena, blocked_only, /*merge_settled=*/false, [&](Range range, const Pending& work) {
-    const Pending now = revise(range, work);
-    return now == work ? std::nullopt : std::optional(now);
-  });
-}
-
 void Heap::MergeSettled(ArenaRef arena) {
   {
     const Section section(*this);
     if (!Of(arena).StopKeepingSettledApart()) return;
   }
-  MergeSettledInto(arena, [](Range) { return true; });
-}
-
-void Heap::MergeSettledInto(ArenaRef arena, absl::FunctionRef<bool(Range)> wanted) {
-  const auto same = [&](Range range, const Pending& work) {
-    return wanted(range) ? std::optional(work) : std::nullopt;
-  };
   // Twice, as they may then border on pending spans of their own stream.
   for (int pass = 0; pass < 2; ++pass)
-    Refile(arena, /*blocked_only=*/false, /*merge_settled=*/true, same);
+    Refile(arena, /*blocked_only=*/false, [](Range, const Pending& work) { return work; });
 }
 
-void Heap::Refile(ArenaRef arena, bool blocked_only, bool merge_settled,
-                  absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
-  // A batch may merge with spans that a later one then misses, so a long pass is repeated.
-  for (bool again = true; again;) {
-    if (!blocked_only) {
-      const Section section(*this);
-      Of(arena).ForgetOldestTick();
-    }
-    const std::vector<Vacancy> spans =
-        Copy(arena, {.pending = Bytes(), .blocked_only = blocked_only});
-    bool revised = false;
-    const Section section(*this);
-    for (size_t first = 0; first < spans.size(); first += kSpansPerSection) {
-      if (first > 0) Pause();
-      revised |= Of(arena).Refile(absl::MakeSpan(spans).subspan(first, kSpansPerSection), revise,
-                                  merge_settled);
-    }
-    ForgetNewest();  // A block freed during a pause still needs its lane.
-    if (revised) Of(arena).lanes().DropEmpty();
-    again = revised && !merge_settled && spans.size() > kSpansPerSection;
+void Heap::RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
+                         bool blocked_only) {
+  const auto changed = [&](Range range, const Pending& work) {
+    const Pending now = revise(range, work);
+    return now == work ? std::nullopt : std::optional(now);
+  };
+  while (Refile(arena, blocked_only, changed)) {
   }
+}
+
+// Says whether to go again: a batch may merge with spans that a later one then misses.
+bool Heap::Refile(ArenaRef arena, bool blocked_only,
+                  absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
+  if (!blocked_only) {
+    const Section section(*this);
+    Of(arena).ForgetOldestTick();
+  }
+  const std::vector<Vacancy> spans =
+      Copy(arena, {.pending = Bytes(), .blocked_only = blocked_only});
+  bool revised = false;
+  const Section section(*this);
+  for (size_t first = 0; first < spans.size(); first += kSpansPerSection) {
+    if (first > 0) Pause();
+    revised |= Of(arena).Refile(absl::MakeSpan(spans).subspan(first, kSpansPerSection), revise);
+  }
+  ForgetNewest();  // A block freed during a pause still needs its lane.
+  if (revised) Of(arena).lanes().DropEmpty();
+  return revised && spans.size() > kSpansPerSection;
 }
 
 std::optional<Span*> Heap::Claim(ArenaRef arena, Span* hint, Range range, StreamId user,

@@ -8,28 +8,23 @@
 
 namespace unfrag::internal {
 
-FootprintPolicy::FootprintPolicy(const Options& options)
+FootprintPolicy::FootprintPolicy(const Options& options, Bytes device)
     : marks_(options.policy != nullptr ? options.policy : std::make_shared<SlackPolicy>(options)),
-      automatic_chunks_(options.chunk_bytes == kAutomaticChunkBytes),
-      little_slack_(options.slack <= kLittleSlack) {}
+      device_(device),
+      headroom_(options.headroom_bytes),
+      budget_(options.budget_bytes) {}
 
-Bytes FootprintPolicy::ChooseChunkSize(const ChunkNeed& need) {
-  if (!automatic_chunks_) return need.largest;
-  // A request that cannot fit says nothing of the job.
-  most_needed_ =
-      std::max({most_needed_, need.peak, need.needed <= need.capacity ? need.needed : Bytes()});
-  const Bytes spare = need.capacity.Beyond(most_needed_);
-  const bool roomy = spare >= need.largest * kLargeChunksToSpare ||
-                     (trimmed_ && spare >= need.capacity / kSparePartsAfterTrim);
-  const bool small_pool = !need.pool.empty() && need.pool < need.largest * kLargeChunksPerPool;
-  if (roomy && !small_pool) return need.largest;
-  const bool doubled = need.capacity >= kLargeDevice && !small_pool && !little_slack_;
-  return (kSmallChunk * (doubled ? 2 : 1)).RoundUp(need.granularity);
+Capacity FootprintPolicy::CapacityWith(Bytes held, Bytes unclaimed) const {
+  const Bytes reserve = std::min(kReserve, device_ / kLeastReservesPerDevice);
+  return {
+      .outside_reserve = std::min(budget_, (held + unclaimed).Beyond(std::max(headroom_, reserve))),
+      .all = std::min(budget_, (held + unclaimed).Beyond(headroom_))};
 }
 
-FootprintPolicy::Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
+Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
   figures.peak_live_bytes =
       std::max(figures.peak_live_bytes, figures.live_bytes + figures.request_bytes);
+  figures.budget_bytes = budget_.count();
   figures.churn_bytes = churn_.count();
   const Policy::Decision decision = marks_->Decide(figures);
   return {
@@ -40,36 +35,45 @@ FootprintPolicy::Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes gr
                           figures.physical_bytes > figures.budget_bytes};
 }
 
-void FootprintPolicy::NoteTrim(Bytes peak) {
-  most_needed_ = std::max(most_needed_, peak);
-  trimmed_ = !most_needed_.empty();
-  under_pressure_ = false;
-  churn_ = churn_when_restored_ = unpolled_limit_ = Bytes();
-}
-
 bool FootprintPolicy::TakeTurnToRestoreMappings() {
   return under_pressure_ && std::exchange(churn_when_restored_, churn_) != churn_;
 }
 
-std::optional<size_t> FootprintPolicy::AliasesToKeep(size_t aliases, size_t chunks, bool caching) {
-  const size_t bound = kAliasesAlwaysKept + kAliasesPerChunk * chunks;
-  if (aliases <= bound * (caching ? kCachedAliasFactor : 1)) return std::nullopt;
-  return aliases - bound / 4;  // Those that a cache leaves go a batch at a time.
+void FootprintPolicy::NoteTrim(Bytes held_before, Bytes held_after, Bytes freed) {
+  under_pressure_ = false;
+  churn_ = churn_when_restored_ = Bytes();
+  const Bytes released = held_before.Beyond(held_after);
+  if (released < kRegrowthChunk / 2) return;
+  if (freed - std::exchange(freed_at_trim_, freed) > released * kFreedPerReleased) {
+    trims_in_a_row_ = 0;
+    most_released_ = Bytes();
+  }
+  trims_in_a_row_ = std::min(trims_in_a_row_ + 1, kTrimsOfAHabit);
+  held_after_trim_ = held_after;
+  most_released_ = std::max(most_released_, released);
 }
 
-void FootprintPolicy::NoteOverflow(Bytes freed) {
-  freed_at_overflow_ = freed;
-  if (std::exchange(overflow_released_, false))
-    overflow_patience_ = std::min(2 * overflow_patience_, kMostOverflowPatience);
+Bytes FootprintPolicy::RegrowthLimit(Bytes capacity) const {
+  if (trims_in_a_row_ < kTrimsOfAHabit) return {};
+  const Bytes room = capacity.Beyond(held_after_trim_);
+  return held_after_trim_ +
+         std::min(most_released_.RoundUp(kRegrowthChunk), room - room / kRegrowthMarginParts);
 }
 
-bool FootprintPolicy::TakeTurnToReleaseOverflow(Bytes freed, Bytes device) {
-  return overflow_released_ = freed - freed_at_overflow_ >= device * overflow_patience_;
+void FootprintPolicy::NoteHostBlock(Bytes freed) {
+  freed_at_host_block_ = freed;
+  if (std::exchange(host_chunks_released_, false))
+    host_patience_ = std::min(2 * host_patience_, kMostOverflowPatience);
 }
 
-Bytes OverflowReserve(Bytes capacity) {
-  return std::min(kFixedReserve, capacity / kLeastDevicesPerFixedReserve) +
-         capacity / kReserveParts;
+bool FootprintPolicy::TakeTurnToReleaseHostChunks(Bytes freed) {
+  return host_chunks_released_ = freed - freed_at_host_block_ >= device_ * host_patience_;
+}
+
+Bytes ChooseChunkSize(const Options& options, Bytes device) {
+  if (options.chunk_bytes != kAutomaticChunkBytes) return Bytes(options.chunk_bytes);
+  const bool large = std::min(device, Bytes(options.budget_bytes)) >= kLargeDevice;
+  return kSmallestChunk * (large && options.slack > kLittleSlack ? 2 : 1);
 }
 
 Bytes PreferredRegionSize(const RegionNeed& need) {

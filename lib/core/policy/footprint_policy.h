@@ -2,7 +2,6 @@
 #define UNFRAG_LIB_CORE_POLICY_FOOTPRINT_POLICY_H_
 
 #include <memory>
-#include <optional>
 
 #include "lib/core/base/chunk_kind.h"
 #include "lib/core/base/units.h"
@@ -12,78 +11,83 @@
 
 namespace unfrag::internal {
 
+// The most physical memory that could be held now.
+struct Capacity {
+  Bytes outside_reserve;  // Leaving other libraries their reserve.
+  Bytes all;
+};
+
+// The public Policy's answer.
+struct Marks {
+  Bytes remap_above{kUnlimited};
+  Bytes wait_above{kUnlimited};
+  Bytes release_above{kUnlimited};
+  bool maintain_eagerly = false;  // There may be memory to give back.
+};
+
 // The decisions that outlast one miss: how much to hold, and what maintenance should do. Pure: it
 // is shown figures, and calls nothing but the public Policy.
 class FootprintPolicy {
  public:
-  struct Marks {
-    Bytes remap_above{kUnlimited};
-    Bytes wait_above{kUnlimited};
-    Bytes release_above{kUnlimited};
-    bool maintain_eagerly = false;  // There may be memory to give back.
-  };
+  FootprintPolicy(const Options& options, Bytes device);
 
-  struct ChunkNeed {
-    Bytes largest;  // The size of Options::chunk.
-    Bytes granularity;
-    Bytes capacity;
-    Bytes peak;    // Of the live bytes.
-    Bytes needed;  // The same with the request.
-    Bytes pool;    // With the request. Nothing for the default pool.
-  };
-
-  explicit FootprintPolicy(const Options& options);
-
-  // For a pool's blocks over kLargestSmallBlock, from now on.
-  Bytes ChooseChunkSize(const ChunkNeed& need);
-  // Whether a miss that could grow the footprint to `physical` should first poll the streams.
-  bool MustPoll(size_t streams, Bytes physical) const {
-    return streams <= kMostStreamsPolledAlways || physical > unpolled_limit_;
-  }
-  // After a miss that did. If it grew all the same, the next ones may do so unasked.
-  void NotePolledMiss(Bytes before, Bytes after) {
-    unpolled_limit_ = after > before ? after + after / kUnpolledParts : Bytes();
-  }
+  Bytes budget() const { return budget_; }
+  void SetBudget(Bytes budget) { budget_ = budget; }
+  // `unclaimed` is what nobody holds of the device.
+  Capacity CapacityWith(Bytes held, Bytes unclaimed) const;
 
   // Asks the public Policy. `growth` is the most that the request could add.
   Marks Decide(Policy::Figures figures, Bytes growth) const;
+  // Old chunks that needed new mappings.
+  void NoteChurn(Bytes bytes) { churn_ += bytes; }
 
   // Whether a stream has had to wait because nothing more could be held.
   bool under_pressure() const { return under_pressure_; }
   void NotePressure() { under_pressure_ = true; }
-  // Old chunks that needed new mappings.
-  void NoteChurn(Bytes bytes) { churn_ += bytes; }
-  void NoteTrim(Bytes peak);
-
   // Whether free chunks should now return to their first mappings. Holes multiply when chunks are
   // scavenged around pending memory at the limit. Any other layout, and one that no longer costs
   // driver calls, is better left alone.
   bool TakeTurnToRestoreMappings();
-  // If there are too many aliases: how few to leave, after dropping the placement caches.
-  static std::optional<size_t> AliasesToKeep(size_t aliases, size_t chunks, bool caching);
 
-  // These two take all the bytes that have been freed so far as their clock.
-  void NoteOverflow(Bytes freed);
-  // Whether overflow has stopped, so that free host chunks should go back.
-  bool TakeTurnToReleaseOverflow(Bytes freed, Bytes device);
+  // `freed` is all that has been freed so far, here and below. It serves as a clock.
+  void NoteTrim(Bytes held_before, Bytes held_after, Bytes freed);
+  // Up to which footprint a job that trims in every step grows in large chunks. Nothing for others.
+  Bytes RegrowthLimit(Bytes capacity) const;
+
+  // Whether a request has ever had to evict or overflow.
+  bool ran_short() const { return ran_short_; }
+  void NoteShortage() { ran_short_ = true; }
+  void NoteHostBlock(Bytes freed);
+  // Whether host chunks have fallen out of use, so that the free ones should go back.
+  bool TakeTurnToReleaseHostChunks(Bytes freed);
 
  private:
   const std::shared_ptr<Policy> marks_;
-  const bool automatic_chunks_;
-  const bool little_slack_;
-  Bytes most_needed_;
-  bool trimmed_ = false;
-  Bytes unpolled_limit_;
-  Bytes freed_at_overflow_;
-  uint64_t overflow_patience_ = kFirstOverflowPatience;
-  bool overflow_released_ = false;
-  bool under_pressure_ = false;
+  const Bytes device_;
+  const Bytes headroom_;
+  Bytes budget_;
   Bytes churn_;
   Bytes churn_when_restored_;
+  bool under_pressure_ = false;
+
+  int trims_in_a_row_ = 0;
+  Bytes freed_at_trim_;
+  Bytes held_after_trim_;
+  Bytes most_released_;  // By one of those trims.
+
+  bool ran_short_ = false;
+  Bytes freed_at_host_block_;
+  uint64_t host_patience_ = kFirstOverflowPatience;
+  bool host_chunks_released_ = false;
 };
 
-// What blocks that could overflow leave of the capacity.
-Bytes OverflowReserve(Bytes capacity);
+// For blocks over kLargestSmallBlock, for the life of the allocator.
+Bytes ChooseChunkSize(const Options& options, Bytes device);
+
+// Beyond this many, idle aliases are unmapped.
+constexpr size_t MostAliases(size_t chunks) {
+  return kAliasesAlwaysKept + kAliasesPerChunk * chunks;
+}
 
 struct RegionNeed {
   ChunkKind kind;

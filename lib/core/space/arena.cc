@@ -22,16 +22,8 @@ Span* Arena::TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patie
   if (span != nullptr && block_in(span).end > span->end()) {
     span = Find(size + alignment - kBlockStep, stream, patience);
   }
-  return span == nullptr ? nullptr : TakeRange(span, block_in(span));
-}
-
-Span* Arena::TakeAt(Range block, StreamId stream, int patience) {
-  Span* span = lanes_.OfStream(stream).FindAround(block, patience);
-  if (span == nullptr) span = lanes_.settled().FindAround(block, patience);
-  return span == nullptr ? nullptr : TakeRange(span, block);
-}
-
-Span* Arena::TakeRange(Span* span, Range block) {
+  if (span == nullptr) return nullptr;
+  const Range block = block_in(span);
   if (block.begin == span->address) return TakeFront(span, block.size());
   return MakeLive(Claim(span, block), block, block, {}, {});
 }
@@ -128,8 +120,7 @@ void Arena::MakeFree(Span* slot, const Pending& pending) {
 }
 
 bool Arena::Refile(absl::Span<const Vacancy> spans,
-                   absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise,
-                   bool merge_settled) {
+                   absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
   // Merging destroys spans, so every one is set aside before any is filed again.
   absl::InlinedVector<Span*, 128> revised;
   for (const Vacancy& copy : spans) {
@@ -143,9 +134,9 @@ bool Arena::Refile(absl::Span<const Vacancy> spans,
     }
     NoteTick(span->pending);
   }
-  const bool apart = std::exchange(settled_apart_, settled_apart_ && !merge_settled);
+
   for (Span* span : revised) FileFree(span);
-  settled_apart_ = apart;
+
   return !revised.empty();
 }
 

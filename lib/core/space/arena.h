@@ -23,8 +23,7 @@ namespace unfrag::internal {
 // in "slots", at multiples of their size. Pure bookkeeping: no driver, no lock.
 //
 // No stream may use both of two neighbouring free spans: such spans are merged. But merging hands
-// settled memory to one stream. So it is kept apart from pending memory while streams compete, and
-// from KeepSettledApart until StopKeepingSettledApart.
+// settled memory to one stream. So it is kept apart from pending memory while streams compete.
 class Arena {
  public:
   struct Region {
@@ -60,10 +59,6 @@ class Arena {
     Span* span = Find(size, stream, patience);
     return span == nullptr ? nullptr : TakeFront(span, size);
   }
-
-  // The same for exactly `block`.
-  Span* TakeAt(Range block, StreamId stream, int patience);
-  void KeepSettledApart() { settled_apart_ = true; }
 
   // The best free span for `size` that `stream` may use now, or null.
   Span* Find(Bytes size, StreamId stream, int patience) {
@@ -130,10 +125,9 @@ class Arena {
   void ForgetOldestTick() { oldest_tick_ = kEndOfTime; }
 
   // Gives each of `spans` that is still pending the work that `revise` returns, if any, and merges
-  // it with what it can: with settled memory too if `merge_settled`. Says whether there was any.
+  // it with what it can. Says whether there was any.
   bool Refile(absl::Span<const Vacancy> spans,
-              absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise,
-              bool merge_settled = false);
+              absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise);
 
   // --- Inspection. Visitors must not change the arena. ---
 
@@ -163,7 +157,6 @@ class Arena {
   }
 
   [[gnu::noinline]] Span* TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patience);
-  Span* TakeRange(Span* span, Range block);
 
   bool Mergeable(const Pending& a, const Pending& b) const {
     if (a.settled() || b.settled()) {

@@ -57,15 +57,6 @@ class SizeBins {
     return larger == kBins ? nullptr : FirstFit(larger, size, patience);
   }
 
-  // The span that holds all of `range`, or null. Looks at `patience` that are long enough,
-  // shortest first.
-  Span* FindAround(Range range, int patience) const {
-    for (Span* span = First(range.size()); span != nullptr && patience-- > 0; span = Next(span)) {
-      if (span->address <= range.begin && range.end <= span->end()) return span;
-    }
-    return nullptr;
-  }
-
   // The length of a span that is within a bin's width of the longest.
   Bytes AboutLongest() const {
     Bytes longest;

@@ -19,7 +19,8 @@ absl::Status FenceLog::Record(const Driver& driver, StreamRef stream, Tick first
     UNFRAG_ASSIGN(CUevent event, driver.CreateEvent(stream.context));
     unused_events_.push_back(event);
   }
-  UNFRAG_TRY(driver.Record(unused_events_.back(), stream));
+  UNFRAG_TRY(stream.handle == nullptr ? driver.RecordOnDevice(unused_events_.back())
+                                      : driver.Record(unused_events_.back(), stream));
   fences_.push_back({unused_events_.back(), first, last});
   unused_events_.pop_back();
   return absl::OkStatus();

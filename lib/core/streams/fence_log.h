@@ -33,6 +33,7 @@ class FenceLog {
   // The oldest fence that ends all work up to `tick`, which must be at least first_open().
   const Fence& Covering(Tick tick) const;
 
+  // With no handle, `stream` stands for the whole device.
   absl::Status Record(const Driver& driver, StreamRef stream, Tick first, Tick last);
   // Asks the driver which fences are complete, and forgets those.
   absl::Status Poll(const Driver& driver);

@@ -32,6 +32,8 @@ class StreamHold {
 
   StreamId id() const { return id_; }
   bool raw() const { return tracker_ != nullptr; }
+  // A raw stream has a foreign id just when it is capturing. A foreign stream cannot be asked.
+  bool may_capture() const { return raw() == IsForeign(id_); }
   // Leaves the hold, if there is one, to a block.
   void HandOn() { tracker_ = nullptr; }
 

@@ -17,12 +17,6 @@ absl::StatusOr<bool> IsCapturing(const Driver& driver, StreamRef stream) {
   return capture.state != CaptureInfo::State::kNone;
 }
 
-absl::Status RawCaptureError() {
-  return absl::FailedPreconditionError(
-      "the stream is capturing a graph but is not attached: call AttachStream and BeginCapture "
-      "before the capture, or make this call after it");
-}
-
 }  // namespace
 
 StreamTracker::~StreamTracker() {
@@ -33,11 +27,6 @@ Stream StreamTracker::HandleOf(StreamId id) const {
   const Guard guard(handles_lock_);
   const auto found = handles_.find(id);
   return found == handles_.end() ? nullptr : found->second;
-}
-
-size_t StreamTracker::count() const {
-  const Guard guard(handles_lock_);
-  return handles_.size();
 }
 
 absl::StatusOr<StreamId> StreamTracker::Attach(Stream stream) {
@@ -68,10 +57,46 @@ absl::Status StreamTracker::Detach(StreamId id) {
   return absl::OkStatus();
 }
 
+void StreamTracker::ExpectUnseenWork() {
+  const Guard guard(mutex_);
+  if (undeclared_uses_) AddUnseen();
+  unseen_work_ = true;
+}
+
+StreamId StreamTracker::AttachForeign(Stream stream) {
+  const Guard guard(mutex_);
+  AddUnseen();
+  any_foreign_ = true;
+  StreamId& id = foreign_[Canonical(stream)];
+  if (id == StreamId::kNone) id = Add(stream, {}, Tracked::Mode::kForeign);
+  return id;
+}
+
+StreamId StreamTracker::ForeignId(Stream stream) const {
+  const Guard guard(mutex_);
+  const auto found = foreign_.find(Canonical(stream));
+  return found == foreign_.end() ? StreamId::kNone : found->second;
+}
+
+absl::Status StreamTracker::AdmitUnannouncedCapture() {
+  if (!unseen_work_) {
+    return absl::FailedPreconditionError(
+        "the stream is capturing a graph that was not announced: call BeginCapture first");
+  }
+  const Guard guard(mutex_);
+  return AdmitRawCapture();
+}
+
 absl::StatusOr<StreamId> StreamTracker::Hold(Stream stream) {
   const Guard guard(mutex_);
-  UNFRAG_ASSIGN(const StreamId id, Identify(stream));
-  ++streams_[id].holds;
+  absl::StatusOr<StreamId> id = Identify(stream);
+  if (absl::IsFailedPrecondition(id.status())) {
+    UNFRAG_TRY(AdmitRawCapture());
+    StreamId& named = raw_in_captures_[stream];
+    if (named == StreamId::kNone) named = Add(stream, {}, Tracked::Mode::kForeign);
+    id = named;
+  }
+  if (id.ok()) ++streams_[*id].holds;
   return id;
 }
 
@@ -86,7 +111,10 @@ absl::StatusOr<Tick> StreamTracker::Stamp(absl::Span<const StreamId> held) {
   const Tick tick = now_++;
   for (const StreamId id : held) {
     Tracked& stream = streams_[id];
+    stream.last_free = tick;
     if (stream.mode == Tracked::Mode::kRaw) UNFRAG_TRY(FenceRaw(stream, tick));
+    if (stream.mode == Tracked::Mode::kForeign)
+      stream.unfenced_from = std::min(stream.unfenced_from, tick);
   }
   return tick;
 }
@@ -118,15 +146,22 @@ absl::Status StreamTracker::FenceAttached(StreamSet streams) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<StreamProgress> StreamTracker::Poll(StreamId viewer) {
+absl::StatusOr<StreamProgress> StreamTracker::Poll(StreamId viewer, bool whole_device) {
   const Guard guard(mutex_);
   const Tick tick = now_++;
   capture_seen_ = false;
   for (auto& [id, stream] : streams_) {
-    if (stream.unfenced_from != kEndOfTime && !capture_announced_) {
-      UNFRAG_TRY(FenceLazily(stream, tick));
-    }
+    if (!capture_announced_ && FencesLazily(stream, viewer)) UNFRAG_TRY(FenceLazily(stream, tick));
     UNFRAG_TRY(stream.fences.Poll(driver_));
+  }
+  // A framework's own allocator would serve that capture, and its graph is one that nobody knows.
+  if (capture_seen_ && unseen_work_) UNFRAG_TRY(AdmitRawCapture());
+  if (whole_device && unseen_ != StreamId::kNone && !any_foreign_ && !capture_announced_ &&
+      driver_.CanRecordOnDevice()) {
+    Tracked& unseen = streams_[unseen_];
+    UNFRAG_TRY(unseen.fences.Record(driver_, unseen.ref, unseen.unfenced_from, tick));
+    unseen.unfenced_from = tick + 1;
+    UNFRAG_TRY(unseen.fences.Poll(driver_));
   }
   ForgetFinished();
   return LookLocked(viewer);
@@ -154,7 +189,7 @@ absl::StatusOr<Progress> StreamTracker::JoinedInCapture(StreamId viewer, StreamS
     return nodes ? ancestors.ContainAll(*nodes) : false;
   };
   for (const auto& [id, stream] : streams_) {
-    if (id == viewer) continue;
+    if (id == viewer || id == unseen_) continue;
     UNFRAG_ASSIGN(const bool behind_us, among.MayContain(id) ? has_joined(stream) : false);
     if (!behind_us) joined.HoldBack(id, stream.passed(), MayUseUndeclared(stream));
   }
@@ -166,8 +201,8 @@ absl::StatusOr<bool> StreamTracker::OrderAfter(StreamId waiter, const Pending& w
   Tracked& ours = streams_[waiter];
   bool waited = false;
   for (const auto& [id, theirs] : streams_) {
-    const bool matters =
-        work.streams.MayContain(id) || (work.owner != waiter && MayUseUndeclared(theirs));
+    const bool matters = (id != unseen_ && work.streams.MayContain(id)) ||
+                         (work.owner != waiter && MayUseUndeclared(theirs));
     if (id == waiter || !matters || theirs.fences.first_open() > work.tick) continue;
     Tick& ordered = ours.ordered_after[id];
     if (ordered >= work.tick) continue;
@@ -196,12 +231,28 @@ absl::StatusOr<bool> StreamTracker::WaitOnHost() {
   return !newest.empty();
 }
 
+absl::Status StreamTracker::WaitForDevice() {
+  const Tick tick = now_++;
+  UNFRAG_TRY(driver_.WaitForDevice());
+  UNFRAG_TRY(WaitOnHost().status());  // For streams of other devices.
+  const Guard guard(mutex_);
+  for (auto& [id, stream] : streams_) {
+    const bool ours =
+        stream.ref.context == nullptr || stream.ref.context == driver_.Local({}).context;
+    if (!ours || stream.unfenced_from > tick) continue;
+    const bool open_ended =
+        stream.mode == Tracked::Mode::kAttached || id == unseen_ || stream.last_free > tick;
+    stream.unfenced_from = open_ended ? tick + 1 : kEndOfTime;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<StreamId> StreamTracker::Identify(Stream stream) {
   const StreamRef local = driver_.Local(stream);
   uint64_t unique_id = kLegacyUniqueId;
   if (local.handle != CU_STREAM_LEGACY) {
     UNFRAG_ASSIGN(const bool capturing, IsCapturing(driver_, local));
-    if (capturing) return RawCaptureError();
+    if (capturing) return absl::FailedPreconditionError("the stream is capturing");
     UNFRAG_ASSIGN(unique_id, driver_.UniqueId(local));
   }
   if (const auto known = by_unique_id_.find(unique_id); known != by_unique_id_.end()) {
@@ -213,12 +264,39 @@ absl::StatusOr<StreamId> StreamTracker::Identify(Stream stream) {
   return by_unique_id_[unique_id] = id;
 }
 
-StreamId StreamTracker::Add(Stream stream, StreamRef ref) {
-  const StreamId id{++last_id_};
+StreamId StreamTracker::Add(Stream stream, StreamRef ref, Tracked::Mode mode) {
+  const StreamId id{++last_id_ % kForeignBit | (mode == Tracked::Mode::kForeign ? kForeignBit : 0)};
   streams_[id].ref = ref;
+  streams_[id].mode = mode;
   const Guard guard(handles_lock_);
   handles_[id] = stream;
   return id;
+}
+
+void StreamTracker::AddUnseen() {
+  if (unseen_ != StreamId::kNone) return;
+  unseen_ = Add(nullptr, {nullptr, driver_.Local({}).context}, Tracked::Mode::kUnseen);
+  streams_[unseen_].unfenced_from = 1;
+  unseen_work_ = true;
+}
+
+absl::Status StreamTracker::AdmitRawCapture() {
+  if (!capture_announced_ && !unseen_work_) {
+    return absl::FailedPreconditionError(
+        "the stream is capturing a graph but is not attached: call AttachStream and BeginCapture "
+        "before the capture, or make this call after it");
+  }
+  AddUnseen();
+  any_foreign_ = true;
+  return absl::OkStatus();
+}
+
+bool StreamTracker::FencesLazily(const Tracked& stream, StreamId viewer) const {
+  if (stream.unfenced_from == kEndOfTime) return false;
+  if (stream.ref.handle != CU_STREAM_LEGACY && stream.ref.handle != CU_STREAM_PER_THREAD)
+    return stream.mode == Tracked::Mode::kAttached;
+  // An event on the legacy stream would order other libraries' blocking streams (rule 49).
+  return !any_foreign_ || (viewer != StreamId::kNone && !IsForeign(viewer));
 }
 
 absl::Status StreamTracker::FenceRaw(Tracked& stream, Tick tick) {
@@ -233,11 +311,11 @@ absl::Status StreamTracker::FenceRaw(Tracked& stream, Tick tick) {
     UNFRAG_TRY(
         stream.fences.Record(driver_, stream.ref, std::min(stream.unfenced_from, tick), tick));
     stream.unfenced_from = kEndOfTime;
-  } else if (per_thread || stream.ref.handle == CU_STREAM_LEGACY) {
-    // The legacy stream is never destroyed, so it can fence either of these later.
-    stream.unfenced_from = std::min(stream.unfenced_from, tick);
   } else {
-    return RawCaptureError();
+    // The legacy stream is never destroyed, so it can fence a default stream later. Any other must
+    // wait for its next free, or for the whole device.
+    if (!per_thread && stream.ref.handle != CU_STREAM_LEGACY) UNFRAG_TRY(AdmitRawCapture());
+    stream.unfenced_from = std::min(stream.unfenced_from, tick);
   }
   return absl::OkStatus();
 }
@@ -272,7 +350,8 @@ void StreamTracker::ForgetFinished() {
   for (auto entry = streams_.begin(); entry != streams_.end();) {
     auto& [id, stream] = *entry;
     const bool finished = stream.holds == 0 && stream.passed() == kEndOfTime - 1;
-    const bool unwanted = finished && (stream.mode != Tracked::Mode::kRaw || many);
+    const bool unwanted = finished && (stream.mode == Tracked::Mode::kDetached ||
+                                       (stream.mode == Tracked::Mode::kRaw && many));
     if (!unwanted || !stream.fences.DestroyEvents(driver_).ok()) {
       ++entry;
       continue;
@@ -295,10 +374,13 @@ void StreamTracker::ForgetFinished() {
 StreamProgress StreamTracker::LookLocked(StreamId viewer) const {
   // Frees from now on may come from streams that are not known yet.
   const Tick horizon = now() - 1;
-  StreamProgress progress = {.done = Progress(horizon),
+  StreamProgress progress = {.done = Progress(),
+                             .known = Progress(horizon),
                              .ordered = Progress(horizon),
                              .fenced = horizon,
                              .capturing = capture_announced_ || capture_seen_};
+  Tick unseen_passed = horizon;
+  Tick unseen_fenced = horizon;
   const auto ours = streams_.find(viewer);
   for (const auto& [id, stream] : streams_) {
     Tick ordered = id == viewer ? horizon : stream.passed();
@@ -306,10 +388,19 @@ StreamProgress StreamTracker::LookLocked(StreamId viewer) const {
       const auto waited = ours->second.ordered_after.find(id);
       if (waited != ours->second.ordered_after.end()) ordered = std::max(ordered, waited->second);
     }
-    progress.done.HoldBack(id, stream.passed(), MayUseUndeclared(stream));
-    progress.ordered.HoldBack(id, ordered, MayUseUndeclared(stream));
-    progress.fenced = std::min(progress.fenced, stream.unfenced_from - 1);
+    if (id == unseen_) {
+      unseen_passed = stream.passed();
+      progress.ordered.HoldBackAll(ordered);
+      unseen_fenced = stream.unfenced_from - 1;
+    } else {
+      progress.known.HoldBack(id, stream.passed(), MayUseUndeclared(stream));
+      progress.ordered.HoldBack(id, ordered, MayUseUndeclared(stream));
+      progress.fenced = std::min(progress.fenced, stream.unfenced_from - 1);
+    }
   }
+  progress.all_fenced = std::min(progress.fenced, unseen_fenced);
+  progress.done = progress.known;
+  progress.done.HoldBackAll(unseen_passed);
   return progress;
 }
 

@@ -33,12 +33,20 @@ class StreamTracker {
   // The handle as the host knows it, or null once the stream is forgotten.
   Stream HandleOf(StreamId id) const;
 
-  size_t count() const;
-
   absl::StatusOr<StreamId> Attach(Stream stream);
   absl::Status Detach(StreamId id);
+  // From now on, streams that nobody names may use any block. They count as one more stream.
+  void ExpectUnseenWork();
+  bool expects_unseen_work() const { return unseen_work_; }
+  // Its work counts as unseen. It may capture at any time, so the device is fenced no more.
+  StreamId AttachForeign(Stream stream);
+  StreamId ForeignId(Stream stream) const;
+  bool any_foreign() const { return any_foreign_; }
+  // Such a capture is as good as a foreign stream, where unseen work is expected.
+  absl::Status AdmitUnannouncedCapture();
 
-  // Identifies a raw stream, and remembers it until the matching Drop.
+  // Identifies a raw stream, and remembers it until the matching Drop. While it captures, the
+  // driver will not say who it is, so it counts as a foreign stream.
   absl::StatusOr<StreamId> Hold(Stream stream);
   void Drop(StreamId id);
   // The stamp for a free that involves the `held` raw streams. Fences them.
@@ -52,8 +60,8 @@ class StreamTracker {
 
   // Fences those of `streams` that are attached, and asks nothing.
   absl::Status FenceAttached(StreamSet streams);
-  // Fences the attached streams and finds out what has ended.
-  absl::StatusOr<StreamProgress> Poll(StreamId viewer);
+  // Fences the attached streams, and unseen work too if `whole_device`. Finds out what has ended.
+  absl::StatusOr<StreamProgress> Poll(StreamId viewer, bool whole_device = false);
   // What is known already, with no driver call.
   StreamProgress Look(StreamId viewer) const;
   // What a capturing stream's next node will follow, if streams of `among` have joined it.
@@ -63,10 +71,18 @@ class StreamTracker {
   absl::StatusOr<bool> OrderAfter(StreamId waiter, const Pending& work);
   // Blocks until every fence is complete. Says whether there was any.
   absl::StatusOr<bool> WaitOnHost();
+  // Blocks until all work on the device is over, seen or not.
+  absl::Status WaitForDevice();
 
  private:
   struct Tracked {
-    enum class Mode { kRaw, kAttached, kDetached };
+    enum class Mode {
+      kRaw,
+      kAttached,
+      kDetached,
+      kForeign,  // Never fenced.
+      kUnseen,   // All the streams of the device that nobody has named.
+    };
 
     Tick passed() const { return std::min(fences.first_open(), unfenced_from) - 1; }
 
@@ -75,27 +91,39 @@ class StreamTracker {
     Mode mode = Mode::kRaw;
     int holds = 0;
     Tick unfenced_from = kEndOfTime;
+    Tick last_free = 0;  // While held.
     FenceLog fences;
     absl::flat_hash_map<StreamId, Tick> ordered_after;
   };
 
   absl::StatusOr<StreamId> Identify(Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  StreamId Add(Stream stream, StreamRef ref) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  StreamId Add(Stream stream, StreamRef ref, Tracked::Mode mode = Tracked::Mode::kRaw)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddUnseen() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AdmitRawCapture() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool FencesLazily(const Tracked& stream, StreamId viewer) const;
   absl::Status FenceRaw(Tracked& stream, Tick tick) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status FenceLazily(Tracked& stream, Tick tick) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ForgetFinished() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   StreamProgress LookLocked(StreamId viewer) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MayUseUndeclared(const Tracked& stream) const {
-    return undeclared_uses_ && stream.mode != Tracked::Mode::kRaw;
+    return stream.mode == Tracked::Mode::kUnseen ||
+           (undeclared_uses_ && stream.mode != Tracked::Mode::kRaw &&
+            stream.mode != Tracked::Mode::kForeign);
   }
 
   const Driver& driver_;
   const bool undeclared_uses_;
   std::atomic<Tick> now_ = 1;
+  std::atomic<bool> unseen_work_ = false;
+  std::atomic<bool> any_foreign_ = false;
 
   mutable Mutex mutex_;
   std::map<StreamId, Tracked> streams_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint64_t, StreamId> by_unique_id_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<Stream, StreamId> foreign_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<Stream, StreamId> raw_in_captures_ ABSL_GUARDED_BY(mutex_);
+  StreamId unseen_ ABSL_GUARDED_BY(mutex_) = StreamId::kNone;
   uint32_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   bool capture_announced_ ABSL_GUARDED_BY(mutex_) = false;
   bool capture_seen_ ABSL_GUARDED_BY(mutex_) = false;

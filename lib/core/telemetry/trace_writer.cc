@@ -52,6 +52,9 @@ void TraceWriter::Write(const Event& event) {
       Append(absl::StrCat("# out of memory: ", event.bytes, " bytes were refused on stream ",
                           NumberOf(event.stream), "\n"));
       break;
+    case Event::Kind::kTrim:
+      Append(absl::StrCat("# trim: keep ", event.bytes, " bytes\n"));
+      break;
     default:  // A replay makes its own decisions.
       break;
   }

@@ -53,6 +53,7 @@ absl::StatusOr<void*> WithAllocateOptions(const unfrag_allocate_options* theirs,
     options.pool = PoolId{given.pool};
     options.tag = given.tag;
     options.no_overflow = given.no_overflow != 0;
+    options.on_host = given.on_host != 0;
   }
   return allocate(options);
 }
@@ -128,6 +129,37 @@ unfrag_status unfrag_attach_stream(unfrag_allocator* allocator, unfrag_stream st
 
 unfrag_status unfrag_detach_stream(unfrag_allocator* allocator, unfrag_stream stream) {
   return Call(allocator, [&](Allocator& self) { return self.DetachStream(stream); });
+}
+
+unfrag_status unfrag_expect_unseen_work(unfrag_allocator* allocator) {
+  return Call(allocator, [&](Allocator& self) {
+    self.ExpectUnseenWork();
+    return absl::OkStatus();
+  });
+}
+
+unfrag_status unfrag_attach_foreign_stream(unfrag_allocator* allocator, unfrag_stream stream) {
+  return Call(allocator, [&](Allocator& self) { return self.AttachForeignStream(stream); });
+}
+
+unfrag_status unfrag_add_evictor(unfrag_allocator* allocator, const unfrag_evictor* evictor,
+                                 uint64_t* id) {
+  return CallInto(allocator, id, [&](Allocator& self) -> absl::StatusOr<uint64_t> {
+    unfrag_evictor callback{};
+    if (absl::Status read = ReadStruct(evictor, callback); !read.ok()) return read;
+    if (callback.evict == nullptr) return NullError("evictor's evict function");
+    const absl::StatusOr<EvictorId> added = self.AddEvictor([callback](const Shortage& shortage) {
+      const unfrag_shortage shown = {sizeof(shown), shortage.bytes, shortage.request_bytes,
+                                     shortage.stream, shortage.may_overflow};
+      return callback.evict(callback.context, &shown) != 0;
+    });
+    if (!added.ok()) return added.status();
+    return static_cast<uint64_t>(*added);
+  });
+}
+
+unfrag_status unfrag_remove_evictor(unfrag_allocator* allocator, uint64_t id) {
+  return Call(allocator, [&](Allocator& self) { return self.RemoveEvictor(EvictorId{id}); });
 }
 
 unfrag_status unfrag_create_pool(unfrag_allocator* allocator, const char* name, unfrag_pool* pool) {

@@ -11,7 +11,7 @@ namespace unfrag::c_abi {
 namespace {
 
 // Both sets of enumerators grow only at the end, so their last ones pin them.
-static_assert(static_cast<int>(Event::Kind::kOverflow) == UNFRAG_EVENT_OVERFLOW);
+static_assert(static_cast<int>(Event::Kind::kTrim) == UNFRAG_EVENT_TRIM);
 static_assert(static_cast<int>(Snapshot::State::kAsleep) == UNFRAG_RANGE_ASLEEP);
 
 unfrag_stats ToC(const Stats& stats) {
@@ -44,9 +44,7 @@ unfrag_stats ToC(const Stats& stats) {
           .overflow_bytes = stats.overflow_bytes,
           .peak_overflow_bytes = stats.peak_overflow_bytes,
           .overflow_live_bytes = stats.overflow_live_bytes,
-          .overflowed_bytes = stats.overflowed_bytes,
-          .cached_placements = stats.cached_placements,
-          .placement_cache_drops = stats.placement_cache_drops};
+          .overflowed_bytes = stats.overflowed_bytes};
 }
 
 unfrag_usage ToC(const Usage& usage) {

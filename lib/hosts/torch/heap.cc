@@ -83,7 +83,7 @@ bool Heap::Capturing() const {
   const Destination destination = device.pools.DestinationOf(block.stream);
   block.pool = destination.id;
   block.source = destination.source;
-  if (ExpandableSegments::switched_off()) {
+  if (ExpandableSegments::switched_off() && block.source != Source::kStock) {
     TORCH_WARN_ONCE(
         "unfrag: while expandable_segments is False, tensors come from PyTorch's own allocator and "
         "are not defragmented. Those of a MemPool or a CUDA graph still come from unfrag, and "

@@ -10,6 +10,7 @@ void Streams::Attach(CUDAStream stream) {
   std::lock_guard lock(mutex_);
   if (FindAttached(stream) != nullptr) return;
   core_ = Core(device_);
+  Check(unfrag_expect_unseen_work(core()));
   Check(unfrag_attach_stream(core(), stream));
   attached_.insert(stream);
   handles_.at(stream.id()) = stream;
@@ -21,7 +22,12 @@ bool Streams::NoticeNew(CUDAStream stream) {
   NoticeSideStreams();
   // PyTorch's own have a small odd id. An external stream's is its handle, which may be theirs.
   if (stream.id() % 2 == 1 && static_cast<size_t>(stream.id()) < kIdLimit) Attach(stream);
-  return IsAttached(stream);
+  if (IsAttached(stream)) return true;
+  // Its library may capture at any time. The name is one that no stream has, so that the stream's
+  // own blocks still get fences.
+  if (!any_external_.exchange(true))
+    Check(unfrag_attach_foreign_stream(core(), reinterpret_cast<unfrag_stream>(this)));
+  return false;
 }
 
 [[gnu::noinline]] void Streams::AttachSideStreams() {

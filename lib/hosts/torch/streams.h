@@ -57,6 +57,7 @@ class Streams {
 
   const DeviceIndex device_;
   std::atomic<unfrag_allocator*> core_ = nullptr;
+  std::atomic<bool> any_external_ = false;
   std::mutex side_streams_mutex_;
   SideStreams side_streams_{device_};
   std::array<std::atomic<bool>, kIdLimit> noticed_{};

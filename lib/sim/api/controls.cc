@@ -186,7 +186,11 @@ void unfrag_sim_advance_any(uint64_t seed, uint64_t count) {
   LockedMachine(__func__)->scheduler.RunAny(seed, count);
 }
 
-void unfrag_sim_drain() { LockedMachine(__func__)->scheduler.AwaitDevice(Scheduler::kAllDevices); }
+void unfrag_sim_drain() {
+  LockedMachine machine(__func__);
+  machine->scheduler.AwaitDevice(Scheduler::kAllDevices);
+  machine.HurryDestructors();
+}
 
 uint64_t unfrag_sim_physical_address(uint64_t address) {
   const LockedMachine machine(__func__);

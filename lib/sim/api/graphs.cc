@@ -151,6 +151,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph handle,
                                      unsigned long long /*flags*/) {
   return CallOnGraph("cuGraphInstantiateWithFlags", handle, [&](Machine& machine, Graph& graph) {
     if (graph.capturing) return CUDA_ERROR_ILLEGAL_STATE;
+    UNFRAG_SIM_TRY(machine.captures.CheckUnsafeCall());
     UNFRAG_SIM_TRY(Store(executable, NewHandle<CUgraphExec>()));
     machine.graphs.executables.Add(*executable, {std::make_shared<const Graph>(graph)});
     return CUDA_SUCCESS;

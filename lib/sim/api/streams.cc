@@ -167,10 +167,18 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) 
   return RecordEvent("cuEventRecordWithFlags", event, stream, flags);
 }
 
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle) {
+  return Call("cuCtxRecordEvent", [&](Machine& machine) {
+    int device = 0;
+    UNFRAG_SIM_TRY(machine.contexts.Find(context, device));
+    return machine.dispatcher.RecordOnDevice(device, handle);
+  });
+}
+
 CUresult cuEventQuery(CUevent handle) {
   return CallToObserve("cuEventQuery", handle, [&](Machine& machine, Event& event) {
     const bool slow = std::exchange(event.fresh, false) && machine.ledger.settings.slow_events;
-    if (slow || !event.snapshot.point.Done()) return CUDA_ERROR_NOT_READY;
+    if (slow || !Scheduler::CatchUp(event.snapshot.point)) return CUDA_ERROR_NOT_READY;
     Scheduler::Observe(event.snapshot);
     return CUDA_SUCCESS;
   });

@@ -84,6 +84,26 @@ void Scheduler::QueueWait(Timeline& timeline, const Snapshot& snapshot) {
   if (!snapshot.point.Done()) timeline.queue.push_back({position, snapshot.point});
 }
 
+void Scheduler::QueueJoin(Timeline& timeline) {
+  timeline.is_join = true;
+  std::erase_if(unseen_, [](Timeline* other) {
+    other->listed_unseen = !other->Last().Seen();
+    return !other->listed_unseen;
+  });
+  for (Timeline* other : std::vector(unseen_)) {
+    if (other->device == timeline.device) QueueWait(timeline, other->Snap());
+  }
+  CatchUp(timeline.Last());
+}
+
+bool Scheduler::CatchUp(Point point) {
+  if (point.Done() || !point.timeline->is_join) return point.Done();
+  std::deque<Timeline::Work>& waits = point.timeline->queue;
+  while (!waits.empty() && waits.front().after.Done()) waits.pop_front();
+  point.timeline->done = waits.empty() ? point.timeline->issued : waits.front().position - 1;
+  return point.Done();
+}
+
 void Scheduler::QueueHeld(Timeline& timeline) {
   timeline.queue.push_back({.position = Issue(timeline), .held = true});
 }

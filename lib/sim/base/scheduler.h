@@ -58,6 +58,7 @@ struct Timeline {
   uint64_t seen = 0;
   std::shared_ptr<const Clock> before;
   std::deque<Work> queue;
+  bool is_join = false;
   bool in_host_function = false;
   bool listed_busy = false;
   bool listed_unseen = false;
@@ -81,6 +82,11 @@ class Scheduler {
   void Queue(Timeline& timeline, std::function<void()> effect = nullptr);
   void QueueHostFunction(Timeline& timeline, std::function<void()> function);
   void QueueWait(Timeline& timeline, const Snapshot& snapshot);
+
+  // The timeline follows all that its device has been given, and ends as soon as that has.
+  void QueueJoin(Timeline& timeline);
+  // Whether the point is done. A join moves on over the work that is.
+  static bool CatchUp(Point point);
 
   // Held work cannot end until it is released. To block on it is a deadlock (rule 97).
   void QueueHeld(Timeline& timeline);

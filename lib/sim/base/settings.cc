@@ -86,6 +86,7 @@ constexpr const char* kASupport = "yes, no or refused";
 constexpr Setting kSettings[] = {
     {"devices", SetNumber<&Settings::devices, 0, kMaxDevices>, "a number from 0 to 16"},
     {"capacity", SetSize<&Settings::capacity>, kASize},
+    {"reclaimable", SetSize<&Settings::reclaimable>, kASize},
     {"taken", SetSize<&Settings::taken>, kASize},
     {"page_tables", SetSize<&Settings::page_tables>, kASize},
     {"host_capacity", SetSize<&Settings::host_capacity>, kASize},

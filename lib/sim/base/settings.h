@@ -26,6 +26,7 @@ struct Settings {
   uint64_t devices = 1;
   uint64_t capacity = uint64_t{80} << 30;
   uint64_t taken = 0;
+  uint64_t reclaimable = 0;
   uint64_t host_capacity = uint64_t{64} << 40;
   uint64_t numa_nodes = 1;
   uint64_t page_tables = 0;

@@ -81,7 +81,11 @@ LockedMachine::LockedMachine(const char* caller) : process_(*ThisProcess()) {
 LockedMachine::~LockedMachine() {
   Machine& machine = **this;
   if (!machine.ledger.settings.lag && !ThisThread().in_callback) machine.scheduler.RunAll();
-  const std::vector<Destructor> due = std::exchange(process_.state.due_destructors, {});
+  std::vector<Destructor> due;
+  std::erase_if(process_.state.due_destructors, [&](const Destructor& destructor) {
+    if (destructor.calls_left <= 0) due.push_back(destructor);
+    return destructor.calls_left <= 0;
+  });
   for (const Destructor& destructor : due) {
     for (const Snapshot& launch : destructor.launches) machine.scheduler.Await(launch);
   }
@@ -96,6 +100,11 @@ Machine& LockedMachine::operator*() const { return *process_.machine; }
 void LockedMachine::Reset() {
   process_.StartMachine();
   for (Destructor& destructor : process_.state.due_destructors) destructor.launches.clear();
+  HurryDestructors();
+}
+
+void LockedMachine::HurryDestructors() {
+  for (Destructor& destructor : process_.state.due_destructors) destructor.calls_left = 0;
 }
 
 void LockedMachine::RunHookAndSleep(const FunctionInfo& function) {
@@ -119,6 +128,7 @@ Failures::Failure LockedMachine::Admit(Function function) {
     return {(*this)->ledger.Breach(57, "called from a host function or a user object's destructor",
                                    CUDA_ERROR_NOT_PERMITTED)};
   }
+  for (Destructor& destructor : process_.state.due_destructors) --destructor.calls_left;
   if (thread.pauses > 0) return {DriverState(**this, info.kind)};
 
   RunHookAndSleep(info);

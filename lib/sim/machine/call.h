@@ -26,6 +26,7 @@ class LockedMachine {
   Failures::Failure Admit(Function function);
 
   void Reset();
+  void HurryDestructors();
 
  private:
   void RunHookAndSleep(const FunctionInfo& function);

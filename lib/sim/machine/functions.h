@@ -36,6 +36,7 @@ inline constexpr FunctionInfo kFunctions[] = {
     {"cuCtxGetDevice", FunctionInfo::kQuery, {{13000, "_v2"}}},
     {"cuCtxPopCurrent", FunctionInfo::kQuery, {{4000, "_v2"}}},
     {"cuCtxPushCurrent", FunctionInfo::kQuery, {{4000, "_v2"}}},
+    {"cuCtxRecordEvent", FunctionInfo::kWork, {{12050, ""}}},
     {"cuCtxSetCurrent", FunctionInfo::kQuery},
     {"cuCtxSynchronize", FunctionInfo::kWork, {{13000, "_v2"}}},
     {"cuDeviceCanAccessPeer", FunctionInfo::kQuery},

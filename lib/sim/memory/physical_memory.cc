@@ -73,6 +73,7 @@ CUresult PhysicalMemory::Create(uint64_t size, const CUmemAllocationProp* proper
   }
   const bool on_device = properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
   if (!on_device && settings.host_chunks == Support::kRefused) return CUDA_ERROR_INVALID_VALUE;
+  if (on_device) Reclaim(properties->location.id, size);
   if (size > (on_device ? FreeBytes(properties->location.id) : FreeHostBytes())) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
@@ -85,6 +86,7 @@ CUresult PhysicalMemory::Create(uint64_t size, const CUmemAllocationProp* proper
 }
 
 Allocation* PhysicalMemory::CreatePlain(int device, uint64_t size) {
+  Reclaim(device, size);
   const uint64_t free = FreeBytes(device);
   if (size > free) return nullptr;
   // Small allocations share pages; others get whole ones.
@@ -172,8 +174,16 @@ void PhysicalMemory::CollectEndedExports() {
 uint64_t PhysicalMemory::FreeBytes(int device) {
   CollectEndedExports();
   const Settings& settings = ledger_.settings;
-  const uint64_t used = settings.taken + usage_[device].bytes + page_tables_[device];
+  const uint64_t used =
+      settings.taken + settings.reclaimable + usage_[device].bytes + page_tables_[device];
   return settings.capacity - std::min(settings.capacity, used);
+}
+
+void PhysicalMemory::Reclaim(int device, uint64_t wanted) {
+  uint64_t& reclaimable = ledger_.settings.reclaimable;
+  if (reclaimable == 0) return;
+  const uint64_t missing = wanted - std::min(wanted, FreeBytes(device));
+  if (missing <= reclaimable) reclaimable -= missing;
 }
 
 uint64_t PhysicalMemory::FreeHostBytes() {

@@ -77,6 +77,7 @@ class PhysicalMemory {
   void ResetPeaks();
 
  private:
+  void Reclaim(int device, uint64_t wanted);
   CUresult CheckHostLocation(const CUmemAllocationProp& properties);
   uint64_t FreeHostBytes();
   absl::InlinedVector<Usage*, 2> AccountsOf(const Allocation& allocation);

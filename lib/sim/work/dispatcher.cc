@@ -44,6 +44,19 @@ CUresult Dispatcher::Record(Stream& stream, CUevent handle, bool external) {
   return CUDA_SUCCESS;
 }
 
+CUresult Dispatcher::RecordOnDevice(int device, CUevent handle) {
+  Event* event = nullptr;
+  UNFRAG_SIM_TRY(streams_.FindEvent(handle, event));
+  if (event->device != device) {
+    return ledger_.Breach(46, "the event belongs to another context", CUDA_ERROR_INVALID_HANDLE);
+  }
+  UNFRAG_SIM_TRY(captures_.CheckNoneOn(device));
+  if (joins_[device] == nullptr) joins_[device] = &scheduler_.Open(device, /*stream_id=*/0);
+  scheduler_.QueueJoin(*joins_[device]);
+  RecordOn(*joins_[device], *event);
+  return CUDA_SUCCESS;
+}
+
 CUresult Dispatcher::Wait(Stream& stream, CUevent handle, bool external) {
   Event* event = nullptr;
   UNFRAG_SIM_TRY(streams_.FindEvent(handle, event));

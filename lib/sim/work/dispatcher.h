@@ -26,6 +26,7 @@ class Dispatcher {
   // The caller has checked the ranges that the operation touches.
   CUresult Submit(Stream& stream, Operation operation);
   CUresult Record(Stream& stream, CUevent handle, bool external);
+  CUresult RecordOnDevice(int device, CUevent handle);
   CUresult Wait(Stream& stream, CUevent handle, bool external);
   CUresult Launch(Stream& stream, Executable& executable);
 
@@ -42,6 +43,7 @@ class Dispatcher {
   PageTable& pages_;
   Streams& streams_;
   Captures& captures_;
+  std::array<Timeline*, kMaxDevices> joins_ = {};  // Each follows all of its device's streams.
 };
 
 }  // namespace unfrag::sim

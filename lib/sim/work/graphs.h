@@ -30,6 +30,8 @@ struct Destructor {
   CUhostFn function = nullptr;
   void* argument = nullptr;
   std::vector<Snapshot> launches;
+  // A driver's own thread gets to it late, even after a synchronisation (rule 57).
+  int calls_left = 32;
 };
 
 // Each shared_ptr to it is a reference. After the last, its destructor falls due (rule 57).
