@@ -1,3 +1,4 @@
+#include "tests/buffers/importer.h"
 #include "tests/buffers/peer.h"
 #include "tests/support/device_fixture.h"
 #include "unfrag/growable_buffer.h"
@@ -21,7 +22,8 @@ class PeersTest : public DeviceTest {
 };
 
 TEST_F(PeersTest, AccessCoversPresentFutureAndRemappedBlocks) {
-  StartWithPeer(258 * kMiB);
+  StartWithPeer(kGiB);
+  Must(allocator().SetBudget(258 * kMiB));  // A full device would give chunks back to the reserve.
   const std::vector<void*> survivors = Checkerboard(8, 32 * kMiB);
   EXPECT_FALSE(PeerReaches(survivors[0], 32 * kMiB));
   Drop(Keep(128 * kMiB));  // Leaves old mappings that can come back with no driver call.
@@ -49,6 +51,21 @@ TEST_F(PeersTest, AccessCoversEveryKindOfBuffer) {
   const auto buffer = Must(GrowableBuffer::Create(allocator(), kGiB));
   Must(buffer->Resize(40 * kMiB));
   EXPECT_TRUE(PeerReaches(buffer->data(), 40 * kMiB));
+}
+
+TEST_F(PeersTest, AccessCoversPresentAndFutureImports) {
+  StartWithPeer(kGiB);
+  const SocketPair sockets;
+  const auto import = [&] {
+    Must(Export(allocator(), Keep(20 * kMiB), sockets.ours.get()));
+    return Must(ImportedBlock::Import(allocator(), sockets.theirs.get()));
+  };
+  const auto earlier = import();
+  import().reset();
+  EXPECT_FALSE(PeerReaches(earlier->data(), 20 * kMiB));
+  Must(allocator().EnablePeerAccess(1));
+  EXPECT_TRUE(PeerReaches(earlier->data(), 20 * kMiB));
+  EXPECT_TRUE(PeerReaches(import()->data(), 20 * kMiB));
 }
 
 TEST_F(PeersTest, ADeclaredUseOnAPeersStreamIsWaitedFor) {

@@ -207,7 +207,8 @@ absl::Status Allocator::SetBudget(uint64_t bytes) {
 
 absl::Status Allocator::EnablePeerAccess(int peer_device) {
   UNFRAG_TRY(core_->CheckUsable());
-  return core_->backing()->AddPeer(peer_device);
+  UNFRAG_TRY(core_->backing()->AddPeer(peer_device));
+  return core_->imports()->AddPeer(peer_device);
 }
 
 int Allocator::device() const { return core_->parts().options.device; }

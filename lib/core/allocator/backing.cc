@@ -30,9 +30,8 @@ bool Backing::Close() {
 }
 
 absl::StatusOr<StreamProgress> Backing::Poll(StreamId viewer, Settler::Settling settling) {
-  if (exports_ != nullptr) {
-    for (const Address block : exports_->TakeEnded()) parts_.heap.EndExport(block);
-  }
+  const std::vector<Address> ended = parts_.leases.Lock()->TakeEnded();
+  for (const Address block : ended) parts_.heap.EndExport(block);
   return settler_.Poll(viewer, settling);
 }
 
@@ -176,7 +175,7 @@ absl::Status Backing::Shrink() {
   const bool host_unused = HostChunksAreUnused();
   const bool too_large = chunks_.physical() > keep || host_unused;
   const bool worthwhile =
-      too_large || (exports_ != nullptr && !exports_->empty()) || parts_.heap.AnyPoolIsDead();
+      too_large || !parts_.leases.Lock()->empty() || parts_.heap.AnyPoolIsDead();
   if (!worthwhile) return settler_.Fence().status();
   UNFRAG_ASSIGN(const StreamProgress progress,
                 Poll(StreamId::kNone,

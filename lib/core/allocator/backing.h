@@ -16,15 +16,6 @@
 
 namespace unfrag::internal {
 
-// Knows when other processes have let go of exported blocks.
-class ExportWatcher {
- public:
-  virtual ~ExportWatcher() = default;
-  // A block for each export that has ended since the last call. Never waits.
-  virtual std::vector<Address> TakeEnded() = 0;
-  virtual bool empty() const = 0;
-};
-
 // The physical memory behind the heap: the chunks, the budget, and all that changes a mapping. For
 // one thread at a time; hits go on meanwhile.
 class Backing {
@@ -77,12 +68,6 @@ class Backing {
   absl::Status AddPeer(int ordinal) { return chunks_.AddPeer(ordinal); }
   bool exportable() const { return chunks_.exportable(); }
   std::vector<Handle> HandlesUnder(Range slots) const;
-  // The one watcher, which is made at its first use.
-  template <typename Watcher>
-  Watcher& exports() {
-    if (exports_ == nullptr) exports_ = std::make_unique<Watcher>();
-    return static_cast<Watcher&>(*exports_);
-  }
 
   // --- Reports, as of the last poll ---
 
@@ -114,7 +99,6 @@ class Backing {
   FootprintPolicy policy_;
   bool reserve_is_short_ = false;
   HitStopper until_reserve_is_restored_;
-  std::unique_ptr<ExportWatcher> exports_;
   std::vector<std::shared_ptr<void>> destroy_when_idle_;
 };
 

@@ -85,7 +85,9 @@ Core::Core(Options options, std::unique_ptr<Driver> driver, Granularities granul
       driver_(std::move(driver)),
       streams_(*driver_, options_.reuse),
       journal_(streams_, options_.history_events),
-      parts_{options_, *driver_, granularity, device_bytes, counters_, streams_, journal_, heap_},
+      imports_(*driver_),
+      parts_{options_, *driver_, granularity, device_bytes, counters_,
+             streams_, journal_, heap_,       leases_},
       heap_(parts_.small_kind(), parts_.large_kind(), streams_, journal_),
       backing_(parts_) {}
 

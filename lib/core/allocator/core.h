@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "lib/core/allocator/backing.h"
 #include "lib/core/allocator/evictors.h"
+#include "lib/core/allocator/imports.h"
 #include "lib/core/allocator/parts.h"
 #include "lib/core/base/fork_watch.h"
 #include "lib/core/streams/stream_hold.h"
@@ -33,6 +34,7 @@ class Core {
   const Parts& parts() const { return parts_; }
   Heap& heap() { return heap_; }
   Synchronized<Backing>::Locked backing() { return backing_.Lock(); }
+  Synchronized<Imports>::Locked imports() { return imports_.Lock(); }
 
   absl::StatusOr<StreamHold> Hold(Stream stream);
   // For a stream that must get fences, even if it is foreign.
@@ -86,6 +88,8 @@ class Core {
   Counters counters_;
   StreamTracker streams_;
   Journal journal_;
+  Synchronized<Leases> leases_;
+  Synchronized<Imports> imports_;
   const Parts parts_;
   Heap heap_;
   Synchronized<Backing> backing_;

@@ -6,7 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include "lib/core/allocator/leases.h"
 #include "lib/core/base/counters.h"
+#include "lib/core/base/locks.h"
 #include "lib/core/driver/capabilities.h"
 #include "lib/core/driver/driver.h"
 #include "lib/core/heap/heap.h"
@@ -43,6 +45,7 @@ struct Parts {
   StreamTracker& streams;
   Journal& journal;
   Heap& heap;
+  Synchronized<Leases>& leases;
 };
 
 // What a miss must provide.

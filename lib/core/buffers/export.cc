@@ -1,6 +1,6 @@
 #include "lib/core/allocator/core.h"
+#include "lib/core/allocator/leases.h"
 #include "lib/core/base/status.h"
-#include "lib/core/buffers/leases.h"
 #include "lib/core/buffers/wire.h"
 #include "unfrag/sharing.h"
 
@@ -20,7 +20,7 @@ absl::StatusOr<Outgoing> BeginExport(Core& core, Address address) {
   if (!backing->exportable())
     return absl::UnimplementedError("this device cannot share memory with other processes");
   UNFRAG_ASSIGN(const BlockState block, core.heap().BeginExport(address));
-  absl::StatusOr<FileDescriptor> lease = backing->exports<Leases>().Begin(address);
+  absl::StatusOr<FileDescriptor> lease = core.parts().leases.Lock()->Begin(address);
   if (!lease.ok()) {
     core.heap().EndExport(address);
     return lease.status();

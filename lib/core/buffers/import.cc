@@ -1,6 +1,6 @@
 #include "lib/core/allocator/core.h"
+#include "lib/core/allocator/leases.h"
 #include "lib/core/base/status.h"
-#include "lib/core/buffers/leases.h"
 #include "lib/core/buffers/wire.h"
 #include "unfrag/sharing.h"
 
@@ -10,12 +10,16 @@ namespace internal {
 // Another process's chunks, mapped side by side. Destroy it only when no work can reach them.
 class ForeignChunks {
  public:
-  ForeignChunks(const Driver& driver, Bytes chunk_size, FileDescriptor lease)
-      : driver_(driver), chunk_size_(chunk_size), lease_(std::move(lease)) {}
+  ForeignChunks(Core& core, Bytes chunk_size, FileDescriptor lease)
+      : core_(core),
+        driver_(core.parts().driver),
+        chunk_size_(chunk_size),
+        lease_(std::move(lease)) {}
   ForeignChunks(const ForeignChunks&) = delete;
   ForeignChunks& operator=(const ForeignChunks&) = delete;
 
   ~ForeignChunks() {
+    core_.imports()->Remove(mapped_);
     for (Address slot = mapped_.begin; slot < mapped_.end; slot += chunk_size_) {
       Retry([&] { return driver_.Unmap(Range::At(slot, chunk_size_)); }).IgnoreError();
     }
@@ -42,9 +46,10 @@ class ForeignChunks {
     return status;
   }
 
-  absl::Status GrantAccess() const { return driver_.GrantAccess(mapped_, {driver_.ordinal()}); }
+  absl::Status GrantAccess() const { return core_.imports()->Add(mapped_); }
 
  private:
+  Core& core_;
   const Driver& driver_;
   const Bytes chunk_size_;
   const HeldLease lease_;
@@ -95,8 +100,7 @@ absl::StatusOr<std::unique_ptr<ImportedBlock>> ImportedBlock::Import(Allocator& 
   UNFRAG_ASSIGN(std::vector<internal::FileDescriptor> lease, ReceiveMessage(socket, state->header));
   UNFRAG_TRY(internal::CheckHeader(state->header));
   state->chunks = std::make_shared<internal::ForeignChunks>(
-      state->core->parts().driver, internal::Bytes(state->header.chunk_bytes),
-      std::move(lease.front()));
+      *state->core, internal::Bytes(state->header.chunk_bytes), std::move(lease.front()));
   UNFRAG_TRY(internal::ReceiveChunks(socket, state->header.chunk_count, *state->chunks));
   return std::unique_ptr<ImportedBlock>(new ImportedBlock(std::move(state)));
 }

@@ -15,11 +15,14 @@ from harness import (
     KERNELS_RUN,
     MIB,
     PATIENCE_SECONDS,
+    SIMULATED,
+    Child,
     assert_sound,
     counter,
     empty,
     is_marked,
     mark,
+    need_two_devices,
     set_capacity,
     simulator_only,
 )
@@ -163,6 +166,23 @@ def test_a_receiver_that_says_nothing_holds_up_no_other():
             connections.enter_context(socket.socket(socket.AF_UNIX)).connect(name)
         ask(recipe)
         assert ask(1)
+
+
+def is_open_to_device_1_if_a_peer(tensor):
+    driver, access = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64()
+    empty(1, "cuda:1").to("cuda:0")  # At this, PyTorch gives device 1 access to device 0.
+    device_1 = (ctypes.c_int * 2)(1, 1)
+    driver.cuMemGetAccess(ctypes.byref(access), device_1, ctypes.c_uint64(tensor.data_ptr()))
+    return (access.value != 0) == torch.cuda.can_device_access_peer(1, 0)
+
+
+def test_a_received_tensor_is_open_to_peers():
+    Child(need_two_devices).result()  # On a GPU, asking starts the driver, which spoils forks.
+    if SIMULATED:
+        need_two_devices()
+    with other_process(reader) as ask:
+        for _ in range(2):  # It arrives before and after peer access is enabled.
+            assert ask((is_open_to_device_1_if_a_peer, [empty(16 * MIB)]))
 
 
 def test_both_processes_see_one_storage():

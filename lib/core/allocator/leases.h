@@ -4,27 +4,26 @@
 // description, and so lasts while a descriptor, a message in a socket or a mapping refers to that.
 // The importer maps the descriptor that it receives, and closes it.
 
-#ifndef UNFRAG_LIB_CORE_BUFFERS_LEASES_H_
-#define UNFRAG_LIB_CORE_BUFFERS_LEASES_H_
+#ifndef UNFRAG_LIB_CORE_ALLOCATOR_LEASES_H_
+#define UNFRAG_LIB_CORE_ALLOCATOR_LEASES_H_
 
 #include <cstddef>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "lib/core/allocator/backing.h"
 #include "lib/core/base/file_descriptor.h"
 #include "lib/core/base/units.h"
 
 namespace unfrag::internal {
 
 // The exporter's side.
-class Leases final : public ExportWatcher {
+class Leases {
  public:
   // Returns the descriptor to send. The lease lasts as long as anything refers to that.
   absl::StatusOr<FileDescriptor> Begin(Address block);
-  // Takes a system call for each lease.
-  std::vector<Address> TakeEnded() override;
-  bool empty() const override { return blocks_.empty(); }
+  // A block for each lease that has ended since the last call. Takes a system call for each lease.
+  std::vector<Address> TakeEnded();
+  bool empty() const { return blocks_.empty(); }
 
  private:
   // The kernel searches a file's locks one by one.
@@ -44,10 +43,9 @@ class HeldLease {
 
  private:
   void* mapping_;
-  FileDescriptor
-      descriptor_;  // Only if it cannot be mapped, as with the pipe that older exporters send.
+  FileDescriptor descriptor_;  // Only if it cannot be mapped.
 };
 
 }  // namespace unfrag::internal
 
-#endif  // UNFRAG_LIB_CORE_BUFFERS_LEASES_H_
+#endif  // UNFRAG_LIB_CORE_ALLOCATOR_LEASES_H_

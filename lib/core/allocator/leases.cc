@@ -1,4 +1,4 @@
-#include "lib/core/buffers/leases.h"
+#include "lib/core/allocator/leases.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
