@@ -57,7 +57,6 @@ def main(allocator: str) -> None:
     for line in sys.stdin:
         result = _send(ours, *json.loads(line))
         torch.cuda.ipc_collect()
-        torch.cuda.empty_cache()
         print(json.dumps(result), flush=True)
 
 

@@ -8,11 +8,13 @@ import re
 import subprocess
 import sys
 import textwrap
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
 from harness import MIB, empty, is_marked, mark, simulate, simulator_only
+from test_pools import own_pool, segments
 
 import unfrag.torch
 from unfrag.torch import _take_over
@@ -143,3 +145,18 @@ def test_the_memory_savers_pause_frees_its_memory(mode, backend):
         os._exit(0)  # In its torch mode it cannot free a pool at exit, under any allocator.
     """
     assert python(script, **environment)[0] == [backend, 64, 7]
+
+
+def test_a_pool_that_switches_expandable_segments_off_draws_no_warning():
+    """vLLM's sleep mode does so around a pool with its own allocator."""
+    unfrag.torch.install()
+    settings, pool = live_settings()[OLD], own_pool()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        torch._C._accelerator_setAllocatorSettings(settings.replace(":True", ":False"))
+        with torch.cuda.use_mem_pool(pool):
+            weights = mark(empty(32 * MIB), 1)
+        torch._C._accelerator_setAllocatorSettings(settings)
+        activation = empty(16 * MIB)
+    assert weights.data_ptr() in segments and is_marked(weights, 1)
+    assert unfrag.allocator(0).stats()["live_bytes"] == activation.nbytes

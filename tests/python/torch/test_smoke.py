@@ -1,13 +1,26 @@
 """The libraries that a training job brings along, each with its own kernels on unfrag's memory."""
 
 import copy
+import ctypes
 import os
 import warnings
 
 import pytest
 import torch
 import torch.distributed as dist
-from harness import KERNELS_RUN, MIB, assert_sound, gpu_only, hold, is_marked, mark, pattern
+from harness import (
+    GIB,
+    KERNELS_RUN,
+    MIB,
+    assert_sound,
+    empty,
+    gpu_only,
+    hold,
+    is_marked,
+    mark,
+    pattern,
+    simulate,
+)
 
 import unfrag.torch
 
@@ -92,6 +105,27 @@ def test_cupy_kernels_share_the_allocator_with_pytorch():
     tripled = cupy.from_dlpack(numbers) * 3
     assert unfrag.allocator(0).stats()["live_bytes"] >= before + numbers.nbytes
     assert torch.equal(torch.from_dlpack(tripled), numbers * 3)
+
+
+def fill_an_idle_pool_of_the_drivers(size):
+    driver, pool, address = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_uint64()
+    release_threshold, never = 4, ctypes.c_uint64(2**64 - 1)
+    assert driver.cuDeviceGetDefaultMemPool(ctypes.byref(pool), 0) == 0
+    assert driver.cuMemPoolSetAttribute(pool, release_threshold, ctypes.byref(never)) == 0
+    assert driver.cuMemAllocAsync(ctypes.byref(address), ctypes.c_size_t(size), None) == 0
+    assert driver.cuMemFreeAsync(address, None) == 0
+    torch.cuda.synchronize()
+
+
+def test_memory_that_the_driver_can_take_back_counts_as_free():
+    """It fills the GPU for a moment."""
+    empty(1)
+    idle = (torch.cuda.mem_get_info()[0] // GIB - 1) * GIB
+    if idle < 3 * GIB:
+        pytest.skip("needs 4 GiB of free memory")
+    fill_an_idle_pool_of_the_drivers(idle) if KERNELS_RUN else simulate(f"reclaimable={idle}")
+    assert torch.cuda.mem_get_info()[0] < 2 * GIB
+    assert is_marked(mark(empty(3 * GIB), 1), 1)
 
 
 def copy_from_and_to_pageable_memory(ones, other):
