@@ -2,9 +2,12 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import resource
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -233,3 +236,12 @@ def test_only_pytorchs_own_blocks_can_be_sent():
     block = unfrag.allocator(0).allocate(MIB)
     with pytest.raises(RuntimeError):
         torch.as_tensor(block, device="cuda").untyped_storage()._share_cuda_()
+
+
+@pytest.mark.not_installed
+def test_the_benchmark_runs():
+    if importlib.util.find_spec("perf.sharing") is None:
+        pytest.skip("needs the checkout")
+    command = [sys.executable, "-m", "perf.sharing", "--rounds=1"]
+    rows = subprocess.check_output(command, text=True).splitlines()[2:5]
+    assert [" ms" in row.split("|")[2] for row in rows] == [True] * 3
