@@ -4,11 +4,13 @@ PYTHONPATH=$PWD/lib/hosts/python UNFRAG_LIBRARY=$PWD/build/lib/libunfrag_c.so py
 """
 
 import ctypes
+import importlib
 import os
 import subprocess
 import sys
 import textwrap
 from ctypes import byref, c_char_p, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -19,6 +21,7 @@ SIMULATOR = _native.library_path().with_name("libunfrag_sim.so")
 os.environ.update(UNFRAG_DRIVER=str(SIMULATOR), UNFRAG_SIM="devices=2,print_reports=yes")
 for variable in ("UNFRAG", "UNFRAG_ENABLE", "UNFRAG_INHERITED"):
     os.environ.pop(variable, None)
+importlib.import_module("simulated_runtime")
 
 
 class Simulator:
@@ -49,6 +52,11 @@ class Simulator:
 
     def fill(self, address, size, value, stream=0):
         self.call("cuMemsetD8Async", c_uint64(address), value, c_size_t(size), c_void_p(stream))
+
+    def launch(self, address, size, stream, *, writes):
+        """Queues a stand-in kernel. The simulator reports it if it races, or has no access."""
+        arguments = c_void_p(stream), c_uint64(address), c_uint64(size), 2 if writes else 1
+        self.call("unfrag_sim_launch", *arguments)
 
     def byte_at(self, address):
         value = ctypes.c_ubyte()
@@ -89,5 +97,18 @@ def python(tmp_path):
         assert result.returncode == status, result.stderr
         assert status != 0 or result.stderr == ""
         return result.stdout if status == 0 else result.stderr
+
+    return run
+
+
+@pytest.fixture
+def python_with_cupy(python):
+    """Like `python`, with CuPy's CUDA calls going to the simulator."""
+
+    def run(*arguments, script=None, **settings):
+        if script is not None:
+            script = "import simulated_runtime\n" + textwrap.dedent(script)
+        path = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+        return python(*arguments, script=script, PYTHONPATH=os.pathsep.join(path), **settings)
 
     return run

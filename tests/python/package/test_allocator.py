@@ -48,6 +48,63 @@ def test_memory_keeps_its_allocator_and_stream_alive(sim):
     assert sim.counter("physical_bytes") == held_before
 
 
+def test_a_block_keeps_the_streams_that_use_it_alive(allocator, sim):
+    class Stream:
+        cuda_stream = sim.new_stream()
+
+    block, stream = allocator.allocate(MIB), Stream()
+    block.record_use(stream)
+    stream = weakref.ref(stream)
+    assert stream() is not None
+    block.free()
+    assert stream() is None and repr(block) == f"<unfrag.Block of {MIB} bytes freed>"
+
+
+def test_a_free_in_an_unannounced_capture_is_made_later(allocator, sim):
+    stream, graph = sim.new_stream(), ctypes.c_void_p()
+    block = allocator.allocate(MIB, stream)
+    sim.call("cuStreamBeginCapture_v2", ctypes.c_void_p(stream), 0)
+    del block
+    sim.call("cuStreamEndCapture", ctypes.c_void_p(stream), ctypes.byref(graph))
+    sim.call("cuGraphDestroy", graph)
+    allocator.trim()
+    assert allocator.stats()["physical_bytes"] == 0
+
+
+def test_blocks_leak_no_references(allocator, sim):
+    class Stream:
+        cuda_stream = sim.new_stream()
+
+    def churn():
+        for _ in range(200):
+            allocator.allocate("1KiB", stream, tag="tag")
+            allocator.allocate(0).free()
+            with pytest.raises(unfrag.InvalidArgumentError):
+                allocator.allocate(1, stream, alignment=3)
+        gc.collect()
+        return sys.getrefcount(allocator), sys.getrefcount(stream), sys.getallocatedblocks()
+
+    stream = Stream()
+    *references, objects = churn()
+    *references_later, objects_later = churn()
+    assert references_later == references and objects_later < objects + 100
+
+
+def test_only_blocks_need_the_extension_module(python):
+    script = """
+        import os, unfrag
+        unfrag.allocator()
+        os.environ["UNFRAG_LIBRARY"] = "/nowhere/libunfrag_c.so"
+        unfrag.allocator().growable_buffer("1GiB").resize("1MiB")
+        unfrag.allocator().trim()
+        try:
+            unfrag.allocator().allocate(1)
+        except unfrag.UnavailableError as error:
+            print(error)
+    """
+    assert "python3-dev" in python(script=script)
+
+
 @pytest.mark.parametrize(
     "misuse",
     [

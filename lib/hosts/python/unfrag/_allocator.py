@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import json
 import weakref
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import Any
 from unfrag import _arguments, _native, _settings
 from unfrag._arguments import Size, Socket, Stream
 from unfrag._errors import InvalidArgumentError
-from unfrag._memory import Block, GrowableBuffer, ImportedBlock, retry_postponed_frees
+from unfrag._memory import Block, GrowableBuffer, ImportedBlock
 
 _UNLIMITED = 2**64 - 1
 _PIN_REGISTRATION = 1
@@ -49,30 +48,16 @@ class Allocator:
         tag: str = "",
     ) -> Block:
         """Returns memory that work queued on `stream` from now on may use."""
-        retry_postponed_frees()
-        count = _arguments.size(size)
-        options = _native.AllocateOptions(
-            ctypes.sizeof(_native.AllocateOptions),
-            _arguments.unsigned(alignment, "alignment"),
-            self._pool_id(pool),
-            _arguments.text(tag) or None,
-        )
-        address = _native.call_for_pointer(
-            "allocate", self._handle, count, _arguments.stream(stream), options
-        )
-        return Block(self, address, count, stream)
+        options = None
+        if alignment != 512 or pool is not None or tag != "":
+            alignment = _arguments.unsigned(alignment, "alignment")
+            options = (alignment, self._pool_id(pool), _arguments.text(tag))
+        return Block(self, _native.extension().allocate(self, self._handle, size, stream, options))
 
     def allocate_dedicated(self, size: Size, stream: Stream = None, *, tag: str = "") -> Block:
         """Returns a zeroed block with a physical handle of its own, for NCCL, RDMA or export."""
-        count = _arguments.size(size)
-        address = _native.call_for_pointer(
-            "allocate_dedicated",
-            self._handle,
-            count,
-            _arguments.stream(stream),
-            _arguments.text(tag) or None,
-        )
-        return Block(self, address, count, stream)
+        allocate = _native.extension().allocate_dedicated
+        return Block(self, allocate(self, self._handle, size, stream, _arguments.text(tag)))
 
     def growable_buffer(self, max_size: Size, *, tag: str = "") -> GrowableBuffer:
         """Reserves addresses for `max_size`, and no memory yet."""
@@ -118,7 +103,7 @@ class Allocator:
 
     def trim(self, keep: Size = 0) -> None:
         """Gives free chunks back until at most `keep` is held."""
-        retry_postponed_frees()
+        _native.retry_postponed_frees()
         _native.call("trim", self._handle, _arguments.size(keep))
 
     def set_budget(self, size: Size | None) -> None:

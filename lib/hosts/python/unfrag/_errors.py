@@ -25,7 +25,7 @@ class UnimplementedError(Error):
     """The device lacks a feature that this needs."""
 
 
-def from_status(status: int, text: str) -> Error:
+def from_status(status: int, text: bytes) -> Error:
     kinds = {
         1: OutOfMemoryError,
         2: InvalidArgumentError,
@@ -33,4 +33,4 @@ def from_status(status: int, text: str) -> Error:
         4: UnavailableError,
         5: UnimplementedError,
     }
-    return kinds.get(status, Error)(text)
+    return kinds.get(status, Error)(text.decode(errors="replace"))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
+import functools
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from unfrag import _arguments, _native
 from unfrag._arguments import Size, Socket, Stream
@@ -18,6 +18,44 @@ if TYPE_CHECKING:
 _Self = TypeVar("_Self", bound="DeviceMemory")
 
 
+class _Lease(Protocol):
+    """Frees a range of memory when it is called, or else with its last reference."""
+
+    address: int
+    size: int
+
+    @property
+    def alive(self) -> bool: ...
+
+    def __call__(self) -> None: ...
+
+    def keep_stream(self, handle: int, stream: Stream) -> None:
+        """A stream must outlive the memory that names it."""
+
+
+class _HandleLease:
+    """For what has a handle in the C ABI. A block's lease comes from the extension module."""
+
+    def __init__(
+        self, allocator: Allocator, address: int | None, size: int, destroy: Callable[[], object]
+    ) -> None:
+        self.address = address or 0
+        self.size = size
+        self._streams: dict[int, Stream] = {}
+        self._finalizer = weakref.finalize(self, lambda *kept: destroy(), allocator, self._streams)
+        self._finalizer.atexit = False
+
+    @property
+    def alive(self) -> bool:
+        return self._finalizer.alive
+
+    def __call__(self) -> None:
+        self._finalizer()
+
+    def keep_stream(self, handle: int, stream: Stream) -> None:
+        self._streams[handle] = stream
+
+
 class DeviceMemory:
     """Bytes on a device, freed by `free`, at the end of a `with` block, or with the last reference.
 
@@ -25,25 +63,18 @@ class DeviceMemory:
     hold a reference. Such views must not be used after an explicit `free`.
     """
 
-    def __init__(
-        self, allocator: Allocator, address: int, size: int, release: Callable[[], object]
-    ) -> None:
+    def __init__(self, allocator: Allocator, lease: _Lease) -> None:
         self.allocator = allocator
-        self._address = address
-        self._size = size
-        # A stream must outlive the memory that names it, so the finalizer holds these.
-        self._streams: dict[int, Stream] = {}
-        self._finalizer = weakref.finalize(self, _release, release, allocator, self._streams)
-        self._finalizer.atexit = False
+        self._lease = lease
 
     @property
     def address(self) -> int:
         self._require_live()
-        return self._address
+        return self._lease.address
 
     @property
     def size(self) -> int:
-        return self._size
+        return self._lease.size
 
     @property
     def device(self) -> int:
@@ -52,12 +83,12 @@ class DeviceMemory:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         address = self.address
-        data = (address if self._size else 0, False)
-        return {"version": 3, "shape": (self._size,), "typestr": "|u1", "data": data}
+        data = (address if self.size else 0, False)
+        return {"version": 3, "shape": (self.size,), "typestr": "|u1", "data": data}
 
     def free(self) -> None:
         """Frees the memory now. A second call does nothing."""
-        self._finalizer()
+        self._lease()
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -69,36 +100,18 @@ class DeviceMemory:
         raise TypeError("device memory cannot be pickled or copied: see Block.export")
 
     def __repr__(self) -> str:
-        where = f"at {self._address:#x}" if self._finalizer.alive else "freed"
-        return f"<unfrag.{type(self).__name__} of {self._size} bytes {where}>"
+        where = f"at {self.address:#x}" if self._lease.alive else "freed"
+        return f"<unfrag.{type(self).__name__} of {self.size} bytes {where}>"
 
     def _require_live(self) -> None:
-        if not self._finalizer.alive:
+        if not self._lease.alive:
             raise FailedPreconditionError("this memory has been freed")
 
     def _hold(self, stream: Stream) -> int:
         handle = _arguments.stream(stream)
         if not isinstance(stream, int):
-            self._streams[handle] = stream
+            self._lease.keep_stream(handle, stream)
         return handle
-
-
-# The allocator refuses a free on a stream in an unannounced capture, and a finalizer has nobody
-# to tell.
-_postponed: list[tuple[Any, ...]] = []
-
-
-def _release(release: Callable[[], object], *kept_alive: object) -> None:
-    try:
-        release()
-    except FailedPreconditionError:
-        _postponed.append((release, *kept_alive))
-
-
-def retry_postponed_frees() -> None:
-    for _ in range(len(_postponed)):
-        with contextlib.suppress(IndexError):  # Another thread took it.
-            _release(*_postponed.pop(0))
 
 
 class _LocalMemory(DeviceMemory):
@@ -112,17 +125,11 @@ class _LocalMemory(DeviceMemory):
 class Block(_LocalMemory):
     """From `Allocator.allocate` or `allocate_dedicated`. It is freed in the order of its stream."""
 
-    def __init__(self, allocator: Allocator, address: int, size: int, stream: Stream) -> None:
-        super().__init__(
-            allocator, address, size, lambda: _native.call("free", allocator._handle, address)
-        )
-        self._hold(stream)
-
     @property
     def overflowed(self) -> bool:
         """Whether it lies in host memory."""
         facts = _native.BlockFacts(ctypes.sizeof(_native.BlockFacts))
-        if self._size != 0:
+        if self.size != 0:
             _native.call("find_block", self.allocator._handle, self.address, facts)
         return bool(facts.overflowed)
 
@@ -139,8 +146,9 @@ class GrowableBuffer(_LocalMemory):
 
     def __init__(self, allocator: Allocator, handle: int, pool: Pool) -> None:
         library = _native.library()
-        address = library.unfrag_buffer_data(handle) or 0
-        super().__init__(allocator, address, 0, lambda: library.unfrag_buffer_destroy(handle))
+        address = library.unfrag_buffer_data(handle)
+        destroy = functools.partial(library.unfrag_buffer_destroy, handle)
+        super().__init__(allocator, _HandleLease(allocator, address, 0, destroy))
         self._handle = handle
         self.max_size: int = library.unfrag_buffer_max_size(handle)
         #: The pool that holds this buffer alone, to put it to sleep.
@@ -151,7 +159,7 @@ class GrowableBuffer(_LocalMemory):
         self._require_live()
         wanted = _arguments.size(size)
         _native.call("buffer_resize", self._handle, wanted, self._hold(stream))
-        self._size = wanted
+        self._lease.size = wanted
 
 
 class ImportedBlock(DeviceMemory):
@@ -159,9 +167,6 @@ class ImportedBlock(DeviceMemory):
 
     def __init__(self, allocator: Allocator, handle: int) -> None:
         library = _native.library()
-        super().__init__(
-            allocator,
-            library.unfrag_imported_data(handle) or 0,
-            library.unfrag_imported_size(handle),
-            lambda: library.unfrag_imported_destroy(handle),
-        )
+        address, size = library.unfrag_imported_data(handle), library.unfrag_imported_size(handle)
+        destroy = functools.partial(library.unfrag_imported_destroy, handle)
+        super().__init__(allocator, _HandleLease(allocator, address, size, destroy))

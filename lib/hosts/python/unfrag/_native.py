@@ -1,7 +1,8 @@
-"""Loads libunfrag_c.so and declares the parts of unfrag/c_api.h that this package calls."""
+"""Loads libunfrag_c.so and the extension module, and declares the C ABI for ctypes."""
 
 import ctypes
 import functools
+import importlib.util
 import os
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_size_t, c_uint64, c_void_p
 from pathlib import Path
@@ -10,15 +11,6 @@ from typing import Any
 from unfrag import _errors
 
 _PACKAGE = Path(__file__).resolve().parent
-
-
-class AllocateOptions(ctypes.Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        ("alignment", c_size_t),
-        ("pool", c_uint64),
-        ("tag", c_char_p),
-    )
 
 
 class BlockFacts(ctypes.Structure):
@@ -46,10 +38,9 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "create": (c_char_p, c_void_p, _OUT_POINTER),
     "shared_configure": (c_char_p,),
     "shared_get": (c_int, _OUT_POINTER),
-    "allocate": (c_void_p, c_size_t, c_void_p, POINTER(AllocateOptions), _OUT_POINTER),
-    "free": (c_void_p, c_void_p),
     "record_use": (c_void_p, c_void_p, c_void_p),
     "attach_stream": (c_void_p, c_void_p),
+    "expect_unseen_work": (c_void_p,),
     "detach_stream": (c_void_p, c_void_p),
     "create_pool": (c_void_p, c_char_p, _OUT_NUMBER),
     "release_pool": (c_void_p, c_uint64),
@@ -79,7 +70,6 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "buffer_resize": (c_void_p, c_size_t, c_void_p),
     "sleep": (c_void_p, c_uint64, c_int32),
     "wake": (c_void_p, c_uint64),
-    "allocate_dedicated": (c_void_p, c_size_t, c_void_p, c_char_p, _OUT_POINTER),
     "export": (c_void_p, c_void_p, c_int),
     "import": (c_void_p, c_int, _OUT_POINTER),
 }
@@ -134,11 +124,33 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+@functools.cache
+def extension() -> Any:
+    """The module built from lib/hosts/cpython. Blocks and CuPy need it, and PyTorch does not."""
+    library()  # So that the module binds to this copy.
+    path = library_path().with_name("unfrag_python.abi3.so")
+    spec = importlib.util.spec_from_file_location("unfrag_python", path)
+    assert spec is not None
+    try:
+        return importlib.util.module_from_spec(spec)
+    except ImportError as error:
+        raise _errors.UnavailableError(
+            f"cannot load unfrag's extension module: {error}. It is built only where Python's "
+            "headers are installed (python3-dev); install them, and build unfrag again"
+        ) from None
+
+
+def retry_postponed_frees() -> None:
+    """The allocator refuses a free on a stream in an unannounced capture, so it is made later."""
+    if extension.cache_info().currsize:
+        extension().retry_postponed_frees()
+
+
 def call(name: str, *arguments: object) -> None:
     """Calls a function that returns a status, and raises its error."""
     status = getattr(library(), f"unfrag_{name}")(*arguments)
     if status != 0:
-        raise _errors.from_status(status, library().unfrag_last_error().decode(errors="replace"))
+        raise _errors.from_status(status, library().unfrag_last_error())
 
 
 def call_for_pointer(name: str, *arguments: object) -> int:

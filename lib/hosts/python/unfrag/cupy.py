@@ -1,25 +1,14 @@
-"""Makes CuPy allocate from the shared allocators, in the order of its current stream."""
+"""Makes CuPy's default memory pool draw on the shared allocators. See docs/cupy.md."""
 
-import gc
-import time
+import os
 
 import cupy
 
-from unfrag import _overflow, _settings
+from unfrag import _arguments, _cupy_pool, _native, _settings
 from unfrag._allocator import allocator
-from unfrag._errors import (
-    InvalidArgumentError,
-    OutOfMemoryError,
-    UnavailableError,
-    UnimplementedError,
-)
-from unfrag._memory import Block
+from unfrag._errors import InvalidArgumentError
 
 __all__ = ["install", "record_stream"]
-
-# A step may overflow hundreds of arrays, and a collection takes tens of milliseconds.
-_SECONDS_BETWEEN_COLLECTIONS = 1.0
-_last_collection = 0.0
 
 
 def install(**options: object) -> bool:
@@ -36,69 +25,19 @@ def install(**options: object) -> bool:
 
 
 def _take_over(*, optional: bool) -> None:
+    """If `optional`, CuPy's own pool comes back should a device prove unsupported."""
     if not _settings.configure({}):
         return
-    if not optional:
-        cupy.cuda.set_allocator(_allocate)
-        return
-    cupys_own = cupy.cuda.get_allocator()
-
-    def allocate_or_step_aside(size: int) -> "cupy.cuda.MemoryPointer":
-        try:
-            return _allocate(size)
-        except (UnavailableError, UnimplementedError) as error:
-            cupy.cuda.set_allocator(cupys_own)
-            _settings.warn_that_it_is_off("cupy", error)
-        return cupys_own(size)
-
-    cupy.cuda.set_allocator(allocate_or_step_aside)
+    cupy.cuda.set_allocator(_cupy_pool.adopt(optional=optional).malloc)
+    # NCCL would register the pages of captured arrays, and unfrag moves pages.
+    os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")
 
 
 def record_stream(array: "cupy.ndarray", stream: object) -> None:
-    """Declares that `stream` uses `array` too, besides the stream that it was created on."""
-    owner = getattr(array.data.mem, "_owner", None)
-    if not isinstance(owner, Block):
+    """Keeps the memory of `array`, once it is dropped, from any reuse until `stream` is done."""
+    memory = array.data.mem
+    if type(memory) is not _cupy_pool.Pool.memory_class:
         raise InvalidArgumentError("unfrag did not allocate this array")
-    if owner.size != 0:
-        owner.record_use(stream)
-
-
-def _allocate(size: int) -> "cupy.cuda.MemoryPointer":
-    device = cupy.cuda.runtime.getDevice()
-    # CuPy destroys streams and begins captures with no notice, so its streams are not attached.
-    # The block keeps its stream alive instead.
-    stream = cupy.cuda.get_current_stream(device)
-    overflows = _overflow.count()
-    block = _allocate_block(device, size, stream)
-    changed = _overflow.count() != overflows
-    if changed and block.overflowed and _collect_garbage(device, size):
-        block.free()
-        block = _allocate_block(device, size, stream)
-    _overflow.watch(allocator(device), block, count_changed=changed)
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(block.address, size, block, device), 0)
-
-
-def _collect_garbage(device: int, overflowed_size: int) -> bool:
-    """Says whether arrays in reference cycles were holding memory."""
-    global _last_collection
-    before = allocator(device).stats()
-    first_on_host = before["overflow_live_bytes"] == overflowed_size
-    if not first_on_host and time.monotonic() < _last_collection + _SECONDS_BETWEEN_COLLECTIONS:
-        return False
-    gc.collect()
-    _last_collection = time.monotonic()
-    return bool(allocator(device).stats()["live_bytes"] < before["live_bytes"])
-
-
-def _allocate_block(device: int, size: int, stream: object) -> Block:
-    shared = allocator(device)
-    try:
-        return shared.allocate(size, stream)
-    except OutOfMemoryError:
-        gc.collect()  # As CuPy's own pool does: arrays may be waiting in reference cycles.
-    try:
-        return shared.allocate(size, stream)
-    except OutOfMemoryError as diagnosis:
-        error = cupy.cuda.memory.OutOfMemoryError(size, shared.stats()["live_bytes"])
-        error.args = (f"{error}\n{diagnosis}",)
-        raise error from None
+    handle = _arguments.stream(stream)
+    _native.call("record_use", allocator(memory.device_id)._handle, memory.ptr, handle)
+    memory._keep_stream(handle, stream)

@@ -1,0 +1,45 @@
+#include "lib/hosts/cpython/owned_block.h"
+
+#include <utility>
+#include <vector>
+
+namespace unfrag::cpython {
+namespace {
+
+std::vector<OwnedBlock> postponed;
+
+}  // namespace
+
+bool OwnedBlock::KeepStream(PyObject* handle, PyObject* stream) {
+  if (!live()) return true;
+  if (streams == nullptr) streams = PyDict_New();
+  return streams != nullptr && PyDict_SetItem(streams, handle, stream) == 0;
+}
+
+unfrag_status OwnedBlock::Free() {
+  const OwnedBlock block = std::exchange(*this, {});
+  const auto free = [&] { return unfrag_free(block.allocator, block.address); };
+  const unfrag_status status = block.address ? WithoutInterpreterLock(free) : UNFRAG_OK;
+  if (status == UNFRAG_FAILED_PRECONDITION) [[unlikely]] {
+    postponed.push_back(block);
+    return UNFRAG_OK;
+  }
+  Py_XDECREF(block.streams);
+  Py_XDECREF(block.allocator_object);
+  return status;
+}
+
+void OwnedBlock::Drop() {
+  // While Python shuts down, the block's streams may be gone already.
+  if (!live() || !Py_IsInitialized()) return;
+  if (const unfrag_status status = Free(); status != UNFRAG_OK) [[unlikely]]
+    RunUnraisable([status] { return Check(status); });
+}
+
+void RetryPostponedFrees() {
+  if (postponed.empty()) [[likely]]
+    return;
+  for (OwnedBlock& block : std::exchange(postponed, {})) block.Drop();
+}
+
+}  // namespace unfrag::cpython
