@@ -40,7 +40,8 @@ run_training() {
   torch_python 2.11 >/dev/null
   quietly build unfrag_c unfrag_sim_runtime
   env --chdir="$caller_folder" UNFRAG_TEST_DEVICE="$device" "$PWD/tests/python/torch/python" 2.11 \
-    -m perf.training --json "$PWD/build/training.json" "${arguments[@]}"
+    -m perf.training --json "$PWD/build/training.json" \
+    --commit "$(git describe --always --dirty 2>/dev/null || echo unknown)" "${arguments[@]}"
 }
 
 # Rewrites the pages of a checkout, or of a copy: update_figures FOLDER ROUNDS TRACE...

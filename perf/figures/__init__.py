@@ -1,1 +1,1 @@
-"""Turns the output of unfrag_peers and unfrag_bench into the figures of docs/performance.md."""
+"""Turns the output of the comparisons and benchmarks into the figures of the README and docs/."""

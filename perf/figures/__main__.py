@@ -1,4 +1,4 @@
-"""Rewrites the chart, and each section between <!-- figures: NAME --> and <!-- end -->.
+"""Rewrites the charts, and each section between <!-- figures: NAME --> and <!-- end -->.
 
 usage: python3 -m perf.figures PEERS_JSON BENCH_JSON CHECKOUT
 """
@@ -7,9 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-from perf.figures import chart, markdown, memory, speed
+from perf.figures import gpu, markdown, memory, speed
 
-_PAGES = ("docs/performance.md", "README.md")
+_GPU_RESULTS = Path(__file__).parents[1] / "results"
 
 
 def main(peers_file: Path, bench_file: Path, checkout: Path) -> None:
@@ -22,10 +22,10 @@ def main(peers_file: Path, bench_file: Path, checkout: Path) -> None:
     sections["headline"] = memory.headline(traces) + "\n\n" + speed.headline(runs)
     sections["losses"] = "\n".join(memory.losses(traces) + speed.losses(runs))
 
-    (checkout / "docs/performance.svg").write_text(chart.draw(traces))
-    for page in (checkout / name for name in _PAGES):
-        markdown.rewrite(page, sections)
-    print(f"Rewrote the figures in {checkout / _PAGES[0]}")
+    (checkout / "docs/performance.svg").write_text(memory.draw(traces))
+    markdown.rewrite(checkout, sections)
+    gpu.rewrite(_GPU_RESULTS, checkout)
+    print(f"Rewrote the figures in {checkout / 'README.md'} and {checkout / 'docs'}")
 
 
 if __name__ == "__main__":

@@ -8,15 +8,20 @@ from pathlib import Path
 _SECTION = re.compile(r"(<!-- figures: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def rewrite(page: Path, sections: Mapping[str, str]) -> None:
-    text = _SECTION.sub(lambda at: f"{at[1]}\n{sections[at[2]]}\n\n{at[3]}", page.read_text())
-    page.write_text(text)
+def rewrite(checkout: Path, sections: Mapping[str, str]) -> None:
+    """Fills these sections wherever the README or a page of the manual has them."""
+
+    def fill(at: re.Match[str]) -> str:
+        return f"{at[1]}\n{sections[at[2]]}\n\n{at[3]}" if at[2] in sections else at[0]
+
+    for page in (checkout / "README.md", *checkout.glob("docs/*.md")):
+        page.write_text(_SECTION.sub(fill, page.read_text()))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """The first column aligns left, and the rest right."""
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> str:
+    """The first `left` columns align left, and the rest right."""
     head, *body = ("| " + " | ".join(cells) + " |" for cells in (header, *rows))
-    return "\n".join([head, "|---|" + "--:|" * (len(header) - 1), *body])
+    return "\n".join([head, "|" + "---|" * left + "--:|" * (len(header) - left), *body])
 
 
 def paragraph(text: str, indent: str = "") -> str:

@@ -1,12 +1,13 @@
 """The sections that come from unfrag_peers."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import mean
+from statistics import median
 from typing import Any
 
-from perf.figures.markdown import bullet, paragraph, table
+from perf.figures import chart
+from perf.figures.markdown import bullet, table
 
 NAMES = {
     "unfrag": "unfrag",
@@ -27,10 +28,6 @@ class Trace:
     streams: int
     live_bytes: int
     allocators: dict[str, Any]
-
-    @property
-    def is_long_job(self) -> bool:
-        return self.name.startswith("workload:")
 
     def count(self, allocator: str, trial: str, key: str) -> float:
         figures = self.allocators[allocator][trial]
@@ -62,11 +59,15 @@ class Measure:
     def cell(self, trace: Trace, allocator: str) -> str:
         return self.text(self.value(trace, allocator))
 
-    def over(
-        self, traces: Iterable[Trace], allocator: str, combine: Callable[[list[float]], float]
-    ) -> str:
-        values = [self.value(trace, allocator) for trace in traces]
-        return self.text(combine(values)) if values else "no trace"
+    def spreads(self, traces: Sequence[Trace]) -> Iterator[str]:
+        """The median and the range, for unfrag and for its main rival."""
+        for allocator in _COUNTED:
+            values = sorted(self.value(trace, allocator) for trace in traces)
+            if not values:
+                yield "no job"
+                continue
+            middle, least, most = map(self.text, (median(values), values[0], values[-1]))
+            yield f"{middle} ({least} to {most})"
 
 
 def _counter(title: str, trial: str, key: str, form: str = "{:,.0f}") -> Measure:
@@ -76,10 +77,11 @@ def _counter(title: str, trial: str, key: str, form: str = "{:,.0f}") -> Measure
 _HELD = Measure("Memory held", Trace.held)
 _HELD_AHEAD = Measure("Held, host ahead", lambda t, name: t.held(name, "lagging"))
 _SPARE = Measure("Spare capacity needed", Trace.spare_needed)
+_ROOMY_MS = _counter("Driver ms", "lagging", "modelled_driver_ms")
 _TIGHT_MS = _counter("Driver ms, tight", "tight", "modelled_driver_ms")
 _HOST_WAITS = _counter("Host waits, tight", "tight", "host_waits")
 _STREAM_WAITS = _counter("Stream waits, tight", "tight", "stream_waits")
-_PAIRED = (_HELD, _HELD_AHEAD, _TIGHT_MS, _HOST_WAITS, _STREAM_WAITS)
+_PAIRED = (_HELD, _HELD_AHEAD, _ROOMY_MS, _TIGHT_MS, _HOST_WAITS, _STREAM_WAITS)
 
 
 def read_traces(peers: dict[str, Any]) -> list[Trace]:
@@ -103,59 +105,51 @@ def sections(traces: list[Trace]) -> dict[str, str]:
     }
 
 
-def _smallest_devices(jobs: list[Trace]) -> str:
-    def cell(job: Trace, allocator: str) -> str:
-        size = job.smallest_device(allocator)
-        if not math.isfinite(size):
-            return "fails"
-        return f"{size / 2**30:.2f} GiB (+{_SPARE.cell(job, allocator)})"
-
+def draw(traces: list[Trace]) -> str:
     names = (*_COUNTED, "default")
-    return table(
-        ["Smallest simulated device that finishes", "Peak live", *(NAMES[name] for name in names)],
-        [
-            [
-                f"`{job.name}`",
-                f"{job.live_bytes / 2**30:.2f} GiB",
-                *(cell(job, name) for name in names),
-            ]
-            for job in jobs
-        ],
-    )
-
-
-def _totals(traces: list[Trace]) -> str:
-    recorded = [trace for trace in traces if not trace.is_long_job]
-    single = [trace for trace in traces if trace.streams == 1]
-    several = [trace for trace in traces if trace.streams > 1]
-    # A run that stopped early has no cost to add up.
-    finished = [t for t in traces if all(t.allocators[n]["tight"]["completed"] for n in _COUNTED)]
-    lines: list[tuple[str, Measure, list[Trace], Callable[[list[float]], float]]] = [
-        ("Memory held beyond live bytes with room, one stream, mean", _HELD, single, mean),
-        ("The same on several streams, mean", _HELD, several, mean),
-        (f"Host waits in {len(finished)} runs with 3% to spare", _HOST_WAITS, finished, sum),
-        ("Modelled driver time in those, ms", _TIGHT_MS, finished, sum),
+    groups = [
+        chart.Group(
+            trace.name,
+            "one stream" if trace.streams == 1 else f"{trace.streams} streams",
+            [{NAMES[name]: chart.Bar(trace.held(name), _HELD.cell(trace, name)) for name in names}],
+        )
+        for trace in traces
     ]
-    inputs = f"{len(traces) - len(recorded)} long jobs and {len(recorded)} recorded traces"
-    return table(
-        [f"{inputs}, simulated", *(NAMES[name] for name in _COUNTED)],
-        [
-            [title, *(measure.over(some, name, combine) for name in _COUNTED)]
-            for title, measure, some, combine in lines
-        ],
+    return chart.draw(
+        "Traces and long jobs on a simulated GPU, with room (less is better)",
+        [NAMES[name] for name in names],
+        [chart.Panel("Peak memory held beyond the peak live bytes")],
+        groups,
     )
 
 
 def headline(traces: list[Trace]) -> str:
-    jobs = [trace for trace in traces if trace.is_long_job]
-    if not jobs:
-        return _totals(traces)
-    caveat = paragraph(
-        "These jobs are seeded models of common programs. The sizes count the allocator alone, "
-        "with work that ends at once: a real device also holds the CUDA context, and what NCCL "
-        "and other libraries allocate for themselves."
+    """Ranges and counts of jobs. In a sum or a mean, one job could supply most of the figure."""
+    single = [trace for trace in traces if trace.streams == 1]
+    several = [trace for trace in traces if trace.streams > 1]
+    tight = [t for t in traces if all(t.allocators[n]["tight"]["completed"] for n in _COUNTED)]
+
+    def count(holds: Callable[[Trace, str], bool]) -> list[str]:
+        return [
+            f"{sum(holds(trace, name) for trace in tight)} of {len(tight)}" for name in _COUNTED
+        ]
+
+    def is_quicker(trace: Trace, name: str) -> bool:
+        return _TIGHT_MS.value(trace, name) < max(_TIGHT_MS.value(trace, one) for one in _COUNTED)
+
+    return table(
+        [f"{len(traces)} jobs on the simulator: median (range)", *(NAMES[n] for n in _COUNTED)],
+        [
+            ["Spare memory needed to finish", *_SPARE.spreads(traces)],
+            ["Held beyond the live bytes with room, one stream", *_HELD.spreads(single)],
+            ["The same on several streams", *_HELD.spreads(several)],
+            [
+                "With 3% to spare, jobs in which the host waits",
+                *count(lambda trace, name: _HOST_WAITS.value(trace, name) > 0),
+            ],
+            ["Jobs with the lower modelled driver time there", *count(is_quicker)],
+        ],
     )
-    return "\n\n".join([_smallest_devices(jobs), caveat, _totals(traces)])
 
 
 def losses(traces: list[Trace]) -> list[str]:

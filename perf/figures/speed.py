@@ -17,6 +17,7 @@ _CASES = {
     "mixed": "256 live, mixed sizes",
     "two_threads": "Two threads, mixed sizes",
     "raw_handle": "Stream not attached, mixed sizes",
+    "overflow_on": "`overflow=on`, mixed sizes",
     "adapter/fixed": "PyTorch adapter, 4 MiB",
     "adapter/mixed": "PyTorch adapter, mixed sizes",
 }
@@ -51,7 +52,9 @@ def _comparisons(runs: Runs) -> Runs:
     traces = [name.split("/")[2] for name in runs if name.startswith("speed/trace/")]
     chosen = {}
     for case in [*_CASES, *(f"trace/{trace}" for trace in traces)]:
-        modes = [runs[f"speed/{case}/{mode}"] for mode in ("default", "expandable")]
+        modes = [run for name, run in runs.items() if name.startswith(f"speed/{case}/")]
+        if not modes:  # The benchmark said why it was skipped.
+            continue
         chosen[case] = min(modes, key=lambda run: run["speedup"]) | {
             "title": _CASES.get(case, case.removeprefix("trace/")),
             "speedup_if_slow_calls": min(run["speedup_if_slow_calls"] for run in modes),

@@ -2,12 +2,15 @@
 
 import faulthandler
 import importlib
+import math
 import multiprocessing
 import os
 from concurrent.futures import Future, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 from unittest import mock
+
+from perf.training.results import ASYNC, DEFAULT, EXPANDABLE, UNFRAG
 
 _PATIENCE_SECONDS = 90
 
@@ -19,11 +22,28 @@ class Allocator:
 
 
 ALLOCATORS = {
-    "default": Allocator("native"),
-    "unfrag": Allocator("unfrag"),
-    "expandable_segments": Allocator("native", "expandable_segments:True"),
-    "cudaMallocAsync": Allocator("cudaMallocAsync", "backend:cudaMallocAsync"),
+    DEFAULT: Allocator("native"),
+    UNFRAG: Allocator("unfrag"),
+    EXPANDABLE: Allocator("native", "expandable_segments:True"),
+    ASYNC: Allocator("cudaMallocAsync", "backend:cudaMallocAsync"),
 }
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a trial runs under."""
+
+    device_bytes: int  # The models are scaled to a device of this size.
+    steps: int
+    seed: int
+    room_bytes: int | None = None  # A ballast takes the rest of the device.
+    most_seconds: float = math.inf  # No step starts after the steps have taken this long,
+    host_bytes: int = 0  # or while the host has less than this available.
+
+
+def expect_progress() -> None:
+    """Ends this process, and shows where it hung, unless this is called again soon."""
+    faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
 
 
 def _load(allocator: Allocator) -> None:
@@ -42,7 +62,7 @@ def _load(allocator: Allocator) -> None:
 
 
 def _call(function: str, arguments: tuple[object, ...]) -> object:
-    faulthandler.dump_traceback_later(_PATIENCE_SECONDS, exit=True)
+    expect_progress()
     return getattr(importlib.import_module("perf.training.trial"), function)(*arguments)
 
 

@@ -38,3 +38,11 @@ expect_status 0 grep '"host_chunk_probes"' unfrag-results-doctor.json
 expect_status 0 ./run --device sim good
 expect_status 0 test "$(grep -c '^===== good: passed' unfrag-results.txt)" = 2
 expect_status 0 test "$(grep -c '^===== bad: FAILED' unfrag-results.txt)" = 1
+
+# Parts that the bundle has no time left for are skipped, unless they have failed by then.
+sed -i 's/total_seconds=[0-9]*/total_seconds=0/' run
+expect_status 0 ./run --device sim stuck
+expect_status 0 grep -E '^stuck +skipped: no time was left' unfrag-results.txt
+sed -i 's/total_seconds=0/total_seconds=3/' run
+printf '%s\n' SECONDS=1 'check failing 9 sh -c "echo FAILED; sleep 60"' >manifest.sh
+expect_status 1 ./run --device sim failing
