@@ -6,6 +6,9 @@
 #include <stdexcept>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
+#include "perf/peers/cards.h"
+
 namespace unfrag::tool {
 namespace {
 
@@ -19,14 +22,18 @@ int64_t ReadClock(clockid_t clock) {
 
 void Bench::Add(const std::string& name, uint64_t needed_bytes, int iterations,
                 std::function<void(benchmark::State&)> body) const {
-  if (Require(gpu.GetMemory()).free_bytes < needed_bytes) {
+  const Simulator* simulator = gpu.simulator();
+  if (simulator == nullptr && Require(gpu.GetMemory()).free_bytes < needed_bytes) {
     std::fprintf(stderr, "Skipping %s: it needs %s of device memory\n", name.c_str(),
                  FormatSize(needed_bytes).c_str());
     return;
   }
-  benchmark::RegisterBenchmark(name.c_str(), std::move(body))
-      ->Iterations(iterations)
-      ->UseManualTime();
+  const std::string card = absl::StrCat("capacity=", CardsThatHold(needed_bytes).front());
+  const auto run = [simulator, card, body = std::move(body)](benchmark::State& state) {
+    if (simulator != nullptr) Require(simulator->Configure(card));
+    body(state);
+  };
+  benchmark::RegisterBenchmark(name.c_str(), run)->Iterations(iterations)->UseManualTime();
 }
 
 std::unique_ptr<Gpu> OpenForBenchmarks(const std::string& device) {
@@ -34,7 +41,7 @@ std::unique_ptr<Gpu> OpenForBenchmarks(const std::string& device) {
   // every CUDA process has several.
   std::thread([] {}).join();
   std::unique_ptr<Gpu> gpu = Require(Gpu::Open(device));
-  if (gpu->simulator() != nullptr) Require(gpu->simulator()->Configure("capacity=1TiB,lag=none"));
+  if (gpu->simulator() != nullptr) Require(gpu->simulator()->Configure("lag=none"));
   return gpu;
 }
 

@@ -30,13 +30,14 @@ struct Bench {
   std::vector<Plugin> rivals;
   std::vector<TraceFile> traces;
 
-  // One iteration is one round, and `body` sets its time. `body` is skipped, and says so, unless
-  // the device has `needed_bytes` free. An exception from it ends the program.
+  // One iteration is one round, and `body` sets its time. A simulated device becomes the smallest
+  // card that holds `needed_bytes`. On a GPU with less free, `body` is skipped, and says so. An
+  // exception from it ends the program.
   void Add(const std::string& name, uint64_t needed_bytes, int iterations,
            std::function<void(benchmark::State&)> body) const;
 };
 
-// As Gpu::Open. Makes a simulated device large, with work that ends at once.
+// As Gpu::Open. On a simulated device, work ends at once.
 std::unique_ptr<Gpu> OpenForBenchmarks(const std::string& device);
 
 void AddSpeedBenchmarks(const Bench& bench);

@@ -16,14 +16,13 @@ namespace {
 constexpr size_t kFewBlocks = 1'000;
 constexpr size_t kManyBlocks = 100'000;
 
-// An allocator that holds many blocks, with a gap after every fourth on average. Its chunks keep
-// their size under a budget.
+// An allocator that holds many blocks, with a gap after every fourth on average.
 class Crowd {
  public:
   // `now_and_then` is called `times` times, evenly spread among the allocations.
   Crowd(const Gpu& gpu, size_t blocks, uint64_t least_bytes, uint64_t most_bytes, size_t times = 0,
         const std::function<void*(Allocator&)>& now_and_then = nullptr)
-      : streams_(MakeStreams(gpu, 1)), unfrag_(gpu, streams_, {.chunk_bytes = 16 * kMiB}) {
+      : streams_(MakeStreams(gpu, 1)), unfrag_(gpu, streams_) {
     std::mt19937_64 random;
     std::vector<void*> gaps;
     for (size_t kept = 0, called = 0; kept < blocks;) {
@@ -211,7 +210,7 @@ void AddScaleBenchmarks(const Bench& bench) {
   bench.Add("scale/snapshot", 40 * kGiB, bench.rounds,
             [&](auto& state) { TimeHitsBesideSnapshots(bench, state); });
   if (bench.gpu.simulator() != nullptr) {
-    bench.Add("scale/remap_planning", 0, kRemaps,
+    bench.Add("scale/remap_planning", 250 * kGiB, kRemaps,
               [&](auto& state) { TimePlanningInCrowds(bench, state); });
   }
   bench.Add("scale/bookkeeping", kGiB, 1, [&](auto& state) { WeighBookkeeping(bench, state); });

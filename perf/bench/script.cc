@@ -33,7 +33,8 @@ Script MakeScript(const Trace& trace) {
   absl::btree_map<uint32_t, uint32_t> slot_of_live;
   std::vector<uint32_t> vacant;  // Reusing slots keeps the player's own cache misses few.
   for (const Trace::Row& row : trace.rows) {
-    if (row.op == Trace::Op::kStep || trace.blocks[row.block].bytes == 0) continue;
+    if (row.op == Trace::Op::kStep || row.op == Trace::Op::kTrim) continue;
+    if (trace.blocks[row.block].bytes == 0) continue;
     Script::Call call = {.stream = static_cast<uint16_t>(row.stream), .op = row.op};
     if (row.op == Trace::Op::kAlloc) {
       if (vacant.empty()) vacant.push_back(script.slots++);

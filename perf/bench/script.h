@@ -35,7 +35,8 @@ uint64_t DrawSize(std::mt19937_64& random, uint64_t least, uint64_t most);
 Script MakeChurn(uint32_t live, uint64_t least_bytes, uint64_t most_bytes, uint16_t stream = 0);
 // 256 live blocks of 512 B to 64 MiB.
 inline Script MakeMixedChurn(uint16_t stream = 0) { return MakeChurn(256, 512, 64 * kMiB, stream); }
-// A whole trace, and then frees of what it leaves live.
+// A whole trace but for its trims, since the allocator is to stay warm, and then frees of what it
+// leaves live.
 Script MakeScript(const Trace& trace);
 
 // Runs a script against one allocator. The constructor runs the opening, and the destructor frees

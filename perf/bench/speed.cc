@@ -3,6 +3,7 @@
 #include <barrier>
 #include <deque>
 #include <future>
+#include <iostream>
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
@@ -20,6 +21,7 @@ struct SpeedCase {
   std::function<std::vector<Script>()> make_scripts;  // One for each thread.
   uint64_t needed_bytes = 12 * kGiB;
   bool attach = true;
+  Options options;
 };
 
 // One allocator's part in a comparison.
@@ -70,7 +72,8 @@ void CompareSpeed(const Gpu& gpu, const SpeedCase& speed_case, std::optional<Plu
                   benchmark::State& state) {
   const std::vector<Script> scripts = speed_case.make_scripts();
   const auto streams = MakeStreams(gpu, scripts.back().streams);
-  UnfragPeer unfrag(gpu, absl::MakeSpan(streams).first(speed_case.attach ? streams.size() : 0));
+  UnfragPeer unfrag(gpu, absl::MakeSpan(streams).first(speed_case.attach ? streams.size() : 0),
+                    speed_case.options);
   const std::unique_ptr<Peer> pytorch = mode ? Require(LoadPeer(gpu, *mode)) : nullptr;
   Side ours(gpu, unfrag, scripts, streams);
   std::optional<Side> theirs;
@@ -122,6 +125,13 @@ std::vector<SpeedCase> ListSpeedCases(const Bench& bench) {
        24 * kGiB},
       {.name = "raw_handle", .make_scripts = mixed, .attach = false},
   };
+  // Nothing overflows: this is what the option costs a job that fits.
+  const Options overflow = Require(ParseOptions("overflow=on"));
+  if (const auto made = Allocator::Create(bench.gpu.AllocatorOptions(overflow)); made.ok()) {
+    cases.push_back({.name = "overflow_on", .make_scripts = mixed, .options = overflow});
+  } else {
+    std::cerr << "Skipping speed/overflow_on: " << made.status().message() << "\n";
+  }
   for (const TraceFile& file : bench.traces) {
     const Trace trace = Require(ReadFileOrWorkload(file.path)).trace;
     const Script script = MakeScript(trace);

@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "lib/core/driver/costs.h"
 #include "perf/bench/bench.h"
 
 namespace unfrag::tool {
@@ -47,8 +48,8 @@ class Turns {
   }
 
  private:
-  // A model of a real driver, whose event calls take longer than the simulator's.
-  static constexpr double kSlowCallNs = 1000;
+  // The dearest call that a warm allocator makes on an H100, on top of the simulator's own time.
+  static constexpr double kSlowCallNs = 1000 * internal::cost::kRecordEvent;
 
   struct Side {
     Samples times;

@@ -4,33 +4,53 @@
 #include <future>
 
 #include "lib/core/base/status.h"
+#include "lib/core/driver/costs.h"
 #include "lib/tool/replay/fit.h"
+#include "perf/peers/cards.h"
 
 namespace unfrag::tool {
 namespace {
+
+// A trace with more than this runs out of memory, and no sum of sizes overflows.
+constexpr uint64_t kLargestJobBytes = uint64_t{1} << 40;
 
 uint64_t TightCapacity(uint64_t peak_live_bytes) {
   const uint64_t bytes = peak_live_bytes + peak_live_bytes * 3 / 100;
   return std::max<uint64_t>((bytes + kFitStepBytes - 1) / kFitStepBytes, 1) * kFitStepBytes;
 }
 
+// The trial that held the most, or one that ran out of memory.
+absl::StatusOr<Trial> RunWorstWithRoom(const DeviceFacts& device, const Entrant& entrant,
+                                       const Trace& trace, absl::Span<const uint64_t> cards,
+                                       Lag lag) {
+  Trial worst;
+  for (const uint64_t card : cards) {
+    UNFRAG_ASSIGN(const Trial trial,
+                  RunTrial(entrant, trace, {device.id.c_str(), card, lag, /*roomy=*/true}));
+    if (!trial.completed) return trial;
+    if (trial.peak_physical_bytes >= worst.peak_physical_bytes) worst = trial;
+  }
+  return worst;
+}
+
 absl::StatusOr<Standing> RunTrials(const DeviceFacts& device, const Entrant& entrant,
                                    const Trace& trace) {
-  const auto run = [&](std::optional<uint64_t> capacity, Lag lag) {
+  const auto run = [&](uint64_t capacity, Lag lag) {
     return RunTrial(entrant, trace, {device.id.c_str(), capacity, lag});
   };
+  const uint64_t live = std::min(trace.peak_live_bytes, kLargestJobBytes);
+  const std::vector<uint64_t> cards =
+      device.simulated ? CardsThatHold(live + live / 4) : std::vector{device.free_bytes};
   Standing standing;
-  UNFRAG_ASSIGN(standing.roomy, run(std::nullopt, Lag::kNone));
-  UNFRAG_ASSIGN(standing.lagging, run(std::nullopt, Lag::kStep));
-  const uint64_t live = trace.peak_live_bytes;
-  UNFRAG_ASSIGN(standing.tight,
-                run(TightCapacity(std::min(live, device.plenty_bytes)), Lag::kStep));
+  UNFRAG_ASSIGN(standing.roomy, RunWorstWithRoom(device, entrant, trace, cards, Lag::kNone));
+  UNFRAG_ASSIGN(standing.lagging, RunWorstWithRoom(device, entrant, trace, cards, Lag::kStep));
+  UNFRAG_ASSIGN(standing.tight, run(TightCapacity(live), Lag::kStep));
   const auto completes = [&](uint64_t capacity) -> absl::StatusOr<bool> {
     UNFRAG_ASSIGN(const Trial trial, run(capacity, Lag::kNone));
     return trial.completed;
   };
   UNFRAG_ASSIGN(standing.smallest_capacity_bytes,
-                FindSmallestCapacity(live, device.plenty_bytes, completes));
+                FindSmallestCapacity(trace.peak_live_bytes, cards.back(), completes));
   return standing;
 }
 
@@ -90,8 +110,10 @@ Comparison Compare(const Lineup& lineup, const std::string& trace_name, const Tr
 }
 
 double ModelledDriverMilliseconds(const DriverCounts& handles) {
-  const uint64_t microseconds = 30 * handles.create + 2 * handles.map + 40 * handles.access +
-                                30 * handles.unmap + 30 * handles.release;
+  namespace cost = internal::cost;
+  const uint64_t microseconds = cost::kCreate * handles.create + cost::kMap * handles.map +
+                                cost::kAccess * handles.access + cost::kUnmap * handles.unmap +
+                                cost::kRelease * handles.release;
   return static_cast<double>(microseconds) / 1000;
 }
 

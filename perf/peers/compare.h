@@ -27,8 +27,8 @@ struct Lineup {
 Lineup MakeLineup(const DeviceFacts& device);
 
 struct Standing {
-  Trial roomy;    // Plenty of memory, and work ends at once.
-  Trial lagging;  // Plenty of memory, and work stays queued until each step ends.
+  Trial roomy;    // The worst on the cards that have room, where work ends at once.
+  Trial lagging;  // The same, where work stays queued until each step ends.
   Trial tight;    // Work lags, with 3% more memory than is ever live.
   std::optional<uint64_t> smallest_capacity_bytes;
 };
@@ -43,7 +43,7 @@ struct Comparison {
 
 Comparison Compare(const Lineup& lineup, const std::string& trace_name, const Trace& trace);
 
-// What the calls would take at published prices for each handle. A model, not a measurement.
+// What the calls would take at the H100's cost for each handle. A model, not a measurement.
 double ModelledDriverMilliseconds(const DriverCounts& handles);
 
 }  // namespace unfrag::tool

@@ -9,7 +9,7 @@ namespace {
 
 class DriverPool final : public Peer {
  public:
-  explicit DriverPool(const Gpu& gpu) : gpu_(gpu) {}
+  DriverPool(const Gpu& gpu, CUmemoryPool pool) : gpu_(gpu), pool_(pool) {}
 
   void* Allocate(size_t bytes, CUstream stream) override {
     CUdeviceptr block = 0;
@@ -24,6 +24,13 @@ class DriverPool final : public Peer {
            "cuMemFreeAsync");
   }
 
+  void Trim() override {
+    if (const absl::Status done = gpu_.Synchronize(); !done.ok()) {
+      throw std::runtime_error(done.ToString());
+    }
+    Expect(UNFRAG_CUDA(gpu_, cuMemPoolTrimTo)(pool_, 0), "cuMemPoolTrimTo");
+  }
+
   std::string Version() const override {
     int version = 0;
     Expect(UNFRAG_CUDA(gpu_, cuDriverGetVersion)(&version), "cuDriverGetVersion");
@@ -36,6 +43,7 @@ class DriverPool final : public Peer {
   }
 
   const Gpu& gpu_;
+  CUmemoryPool pool_;
 };
 
 }  // namespace
@@ -51,7 +59,7 @@ absl::StatusOr<std::unique_ptr<Peer>> MakeDriverPool(const Gpu& gpu) {
   UNFRAG_TRY(gpu.Check(
       UNFRAG_CUDA(gpu, cuMemPoolSetAttribute)(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep),
       "cuMemPoolSetAttribute"));
-  return std::make_unique<DriverPool>(gpu);
+  return std::make_unique<DriverPool>(gpu, pool);
 }
 
 }  // namespace unfrag::tool

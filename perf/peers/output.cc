@@ -29,6 +29,10 @@ struct Measure {
   bool counts_driver_calls = false;
 };
 
+std::string DriverTimeText(const Trial& trial) {
+  return absl::StrFormat("%.0f", ModelledDriverMilliseconds(trial.driver));
+}
+
 std::vector<Measure> ListMeasures() {
   const auto held = [](Trial Standing::*which) {
     return [which](const Standing& standing, uint64_t live) {
@@ -42,8 +46,13 @@ std::vector<Measure> ListMeasures() {
     };
   };
   return {
-      {"Peak memory held beyond the peak live bytes", held(&Standing::roomy)},
+      {"Peak memory held beyond the peak live bytes, with room", held(&Standing::roomy)},
       {"The same when the host runs ahead", held(&Standing::lagging)},
+      {"Modelled driver time then, ms",
+       [](const Standing& standing, uint64_t) {
+         return standing.lagging.completed ? DriverTimeText(standing.lagging) : kOutOfMemory;
+       },
+       true},
       {"Smallest device that completes the trace, beyond the peak live bytes",
        [](const Standing& standing, uint64_t live) {
          const std::optional<uint64_t> bytes = standing.smallest_capacity_bytes;
@@ -55,10 +64,7 @@ std::vector<Measure> ListMeasures() {
        when_tight([](const Trial& trial) { return FormatCount(trial.host_waits); }), true},
       {"Stream waits there",
        when_tight([](const Trial& trial) { return FormatCount(trial.stream_waits); }), true},
-      {"Modelled driver time there, ms", when_tight([](const Trial& trial) {
-         return absl::StrFormat("%.0f", ModelledDriverMilliseconds(trial.driver));
-       }),
-       true},
+      {"Modelled driver time there, ms", when_tight(DriverTimeText), true},
   };
 }
 

@@ -21,6 +21,8 @@ class Peer {
   virtual void Free(void* block, size_t bytes, CUstream stream) = 0;
   // False if the allocator has no such call, and leaves it to its user to order the free.
   virtual bool RecordUse(void* /*block*/, CUstream /*stream*/) { return false; }
+  // Gives cached memory back to the driver, if the allocator can.
+  virtual void Trim() {}
 
   virtual std::string Version() const = 0;
 };

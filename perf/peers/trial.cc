@@ -11,8 +11,6 @@
 namespace unfrag::tool {
 namespace {
 
-constexpr uint64_t kSimulatedPlentyBytes = uint64_t{1} << 40;
-
 class PeerSubject final : public Subject {
  public:
   PeerSubject(const Gpu& gpu, Peer& peer) : gpu_(gpu), peer_(peer) {}
@@ -39,6 +37,12 @@ class PeerSubject final : public Subject {
     return absl::OkStatus();
   }
 
+  // No peer can keep a part of its cache.
+  absl::Status Trim(uint64_t /*keep_bytes*/) override {
+    peer_.Trim();
+    return absl::OkStatus();
+  }
+
  private:
   const Gpu& gpu_;
   Peer& peer_;
@@ -46,15 +50,14 @@ class PeerSubject final : public Subject {
 };
 
 // Leaves about `capacity` free, for the rest of the process. Returns what is free.
-absl::StatusOr<uint64_t> LimitDevice(const Gpu& gpu, std::optional<uint64_t> capacity) {
+absl::StatusOr<uint64_t> LimitDevice(const Gpu& gpu, uint64_t capacity) {
   if (const Simulator* simulator = gpu.simulator()) {
-    UNFRAG_TRY(
-        simulator->Configure(absl::StrCat("capacity=", capacity.value_or(kSimulatedPlentyBytes))));
+    UNFRAG_TRY(simulator->Configure(absl::StrCat("capacity=", capacity)));
   }
   UNFRAG_ASSIGN(Gpu::Memory memory, gpu.GetMemory());
-  if (capacity && memory.free_bytes > *capacity) {
+  if (memory.free_bytes > capacity) {
     CUdeviceptr ballast = 0;
-    UNFRAG_TRY(gpu.Check(UNFRAG_CUDA(gpu, cuMemAlloc)(&ballast, memory.free_bytes - *capacity),
+    UNFRAG_TRY(gpu.Check(UNFRAG_CUDA(gpu, cuMemAlloc)(&ballast, memory.free_bytes - capacity),
                          "cuMemAlloc"));
     UNFRAG_ASSIGN(memory, gpu.GetMemory());
   }
@@ -106,7 +109,7 @@ absl::StatusOr<Trial> RunTrialHere(const Entrant& entrant, const Trace& trace,
     UNFRAG_TRY(ReplayInto(trial, *gpu, trace, subject, settings.lag));
     return trial;
   }
-  const Plugin& plugin = settings.capacity_bytes ? entrant.plugin_when_limited : entrant.plugin;
+  const Plugin& plugin = settings.roomy ? entrant.plugin : entrant.plugin_when_limited;
   UNFRAG_ASSIGN(std::unique_ptr<Peer> owned, entrant.kind == Entrant::Kind::kPlugin
                                                  ? LoadPeer(*gpu, plugin)
                                                  : MakeDriverPool(*gpu));
@@ -123,9 +126,9 @@ absl::StatusOr<Trial> RunTrialHere(const Entrant& entrant, const Trace& trace,
 absl::StatusOr<DeviceFacts> ProbeDevice(const std::string& device) {
   return RunInChild<DeviceFacts>([&]() -> absl::StatusOr<DeviceFacts> {
     UNFRAG_ASSIGN(const std::unique_ptr<Gpu> gpu, Gpu::Open(device));
-    UNFRAG_ASSIGN(const uint64_t plenty, LimitDevice(*gpu, std::nullopt));
+    UNFRAG_ASSIGN(const Gpu::Memory memory, gpu->GetMemory());
     return DeviceFacts{FixedText(gpu->id()), FixedText(gpu->name()), gpu->simulator() != nullptr,
-                       plenty};
+                       memory.free_bytes};
   });
 }
 

@@ -4,7 +4,6 @@
 #define UNFRAG_PERF_PEERS_TRIAL_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -29,9 +28,10 @@ struct Entrant {
 };
 
 struct TrialSettings {
-  std::string device;                      // As Gpu::Open takes it.
-  std::optional<uint64_t> capacity_bytes;  // By default, plenty.
+  std::string device;  // As Gpu::Open takes it.
+  uint64_t capacity_bytes = 0;
   Lag lag = Lag::kNone;
+  bool roomy = false;  // Whether the capacity is a whole card's.
 };
 
 // A GPU gives only the peak among the counts.
@@ -46,7 +46,7 @@ struct DeviceFacts {
   FixedText id;
   FixedText name;
   bool simulated = false;
-  uint64_t plenty_bytes = 0;
+  uint64_t free_bytes = 0;
 };
 
 // Both run in a child process.

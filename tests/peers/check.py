@@ -28,6 +28,7 @@ def check_trace(trace):
     for name, figures in allocators.items():
         assert figures["roomy"]["completed"] and figures["lagging"]["completed"], name
         assert figures["roomy"]["peak_physical_bytes"] >= trace["peak_live_bytes"], name
+        assert figures["roomy"]["capacity_bytes"] >> 30 in (48, 80, 141), name
         assert figures["smallest_capacity_bytes"] >= trace["peak_live_bytes"], name
         assert figures["tight"]["peak_physical_bytes"] <= figures["tight"]["capacity_bytes"], name
     for mode, expected in REFERENCE[trace["name"]].items():

@@ -28,6 +28,8 @@ CUDAAllocator& ConfigureStock(const char* settings) {
 }
 
 CUDAAllocator& InstallAdapter(const char* path) {
+  // The adapter expects it to be loaded, as it is in any PyTorch program.
+  TORCH_CHECK(dlopen("libtorch_cpu.so", RTLD_LAZY) != nullptr, dlerror());
   void* adapter = dlopen(path, RTLD_LAZY);
   void* install = adapter != nullptr ? dlsym(adapter, "unfrag_torch_install") : nullptr;
   TORCH_CHECK(install != nullptr, dlerror());
@@ -65,6 +67,8 @@ class PytorchPeer : public Peer {
     pointer.release_context();
     return true;
   }
+
+  void Trim() override { allocator_.emptyCache(); }
 
   std::string Version() const override { return TORCH_VERSION; }
 
