@@ -112,7 +112,7 @@ class BrowserTest(ToolTest):
         self.assertIn(HOSTILE, seen["mapTip"])
         self.assertIn("<img src=x>.pickle", seen["title"])
         self.assertIn("torch", seen["series"])
-        self.assertIn("PyTorch held 16.00 MiB more", seen["text"])
+        self.assertIn("PyTorch held 24.00 MiB more", seen["text"])
 
     def test_shows_a_state_with_no_history(self):
         seen = self.look(DATA / "version1.json")

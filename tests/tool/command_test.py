@@ -25,6 +25,7 @@ class ReplayTest(ToolTest):
         self.assertEqual(
             result["driver"], {"create": 64, "map": 96, "access": 96, "unmap": 0, "release": 0}
         )
+        self.assertAlmostEqual(result["modelled_driver_seconds"], (64 * 11 + 96 * (6 + 26)) / 1e6)
 
     def test_out_of_memory_gives_status_1_and_the_line(self):
         arguments = ("replay", self.write(CHECKERBOARD), "--capacity=1GiB", "--options=remap=off")
@@ -191,7 +192,7 @@ class CommandLineTest(ToolTest):
     def test_the_demo_makes_its_point_in_one_screen(self):
         text = self.unfrag("demo").stdout
         self.assertRegex(text, r"(?s)Remapping off.*out of memory.*Remapping on.*T{16}.*succeeds")
-        self.assertRegex(text, r"Overflow off +out of memory.*\n *overflow=2GiB +succeeds: \d+ of")
+        self.assertRegex(text, r"Overflow off +out of memory.*\n *overflow=on +succeeds: \d+ of")
         self.assertLessEqual(len(text.splitlines()), 24)
 
 

@@ -110,7 +110,7 @@ class FailedSnapshotTest(ToolTest):
         snapshot = {**failed_snapshot(200 * MIB), "allocator_settings": {"max_split_size": 0}}
         text = self.unfrag("replay", self.write(snapshot), status=1).stdout
         self.assertIn("The job held, as recorded", text)
-        self.assertNotIn("PyTorch", text)
+        self.assertNotIn("PyTorch", text.replace("In PyTorch, cold activations", ""))
 
 
 class ShortHistoryTest(ToolTest):

@@ -14,7 +14,6 @@ namespace unfrag::tool {
 namespace {
 
 constexpr uint64_t kSeeds = 3;
-constexpr double kAmpleRoom = 40;
 
 // A recording's first two steps, then `count` drawn from the rest, less the blocks that outlive
 // them.
@@ -56,12 +55,16 @@ class LongJobsTest : public testing::Test {
         .value();
   }
 
+  // The worst on three real cards.
   double HeldWithRoom(const Trace& trace) {
-    const RunResult result = Replay(trace, kAmpleRoom);
-    EXPECT_FALSE(result.failure);
-    EXPECT_EQ(result.stats.stream_waits + result.stats.host_waits, 0U);
-    return static_cast<double>(result.stats.peak_physical_bytes) /
-           static_cast<double>(trace.peak_live_bytes);
+    uint64_t held = 0;
+    for (const uint64_t gibibytes : {48, 80, 141}) {
+      const RunResult result = RunUnfrag(*gpu_, trace, {.capacity_bytes = gibibytes << 30}).value();
+      EXPECT_FALSE(result.failure);
+      EXPECT_EQ(result.stats.stream_waits + result.stats.host_waits, 0U);
+      held = std::max(held, result.stats.peak_physical_bytes);
+    }
+    return static_cast<double>(held) / static_cast<double>(trace.peak_live_bytes);
   }
 
   const std::unique_ptr<Gpu> gpu_ = Gpu::Open("sim").value();

@@ -32,7 +32,7 @@ class OverflowTest(ToolTest):
         self.assertEqual(result["overflowed_bytes"], 1300 * MIB)
         self.assertLessEqual(result["peak_physical_bytes"], GIB)
         seconds = result["overflow"].pop("modelled_least_added_seconds")
-        self.assertAlmostEqual(seconds, 700 / 1024 * 0.15 + 2 * 1300 * MIB / 20e9)
+        self.assertAlmostEqual(seconds, (700 * 0.22 + 2 * 1300 * 0.02) / 1024)
         self.assertEqual(
             result["overflow"],
             {
@@ -43,7 +43,8 @@ class OverflowTest(ToolTest):
             },
         )
         text = self.unfrag(*arguments).stdout
-        self.assertRegex(text, "2 of 10 steps .* 700.00 MiB .* Modelled, that adds at least 0.23 s")
+        self.assertRegex(text, "2 of 10 steps .* 700.00 MiB .* Modelled, that adds at least 0.20 s")
+        self.assertIn("cold activations are spilled first, which a replay cannot show", text)
         self.assertNotIn("crawl", text)
         self.assertNotIn("%", text)
 
@@ -79,34 +80,40 @@ class OverflowTest(ToolTest):
         self.assertEqual(inferred["steps_on_host"], known["steps_on_host"])
         self.assertGreater(known["steps_on_host"], 0)
 
-    def test_the_error_names_the_option_and_the_printed_cure_works(self):
+    def test_the_printed_cure_works_for_more_than_the_request_that_failed(self):
         arguments = (self.write(RARE_PEAKS), "--capacity=1GiB")
         result = self.json("report", *arguments, status=1)
-        self.assertIn("overflow=1GiB", result["failure"]["message"])
+        self.assertIn("overflow=", result["failure"]["message"])
         cure = result["cures"][0]
-        self.assertIn("2 of 10 steps", cure["text"])
+        self.assertRegex(cure["text"], "2 of 10 steps.* spilled first")
+        self.assertEqual(cure["command"], "export UNFRAG=overflow=on")
+        text = self.unfrag("replay", *arguments, status=1).stdout
+        self.assertIn(f"{cure['text']}\n    {cure['command']}\n", text)
         setting = shlex.split(cure["command"])[1].removeprefix("UNFRAG=")
-        self.unfrag("replay", *arguments, f"--options={setting}")
+        self.unfrag("replay", self.write(job([600, 9000])), TIGHT[0], f"--options={setting}")
 
-    def test_the_option_is_not_named_where_the_host_is_too_small(self):
-        arguments = ("report", self.write(job([2000])), "--capacity=1GiB")
-        for host, named in ("1GiB", False), ("4GiB", True):
+    def test_the_cure_fits_the_host(self):
+        arguments = ("report", self.write(job([2900])), "--capacity=1GiB")
+        for host, cap in ("1GiB", None), ("3GiB", "3GiB"), ("64GiB", "on"):
             environment = {**os.environ, "UNFRAG_SIM": f"host_capacity={host}"}
-            text = self.unfrag(*arguments, status=1, env=environment).stdout
-            self.assertEqual(text.count("overflow=2GiB"), 2 * named)
+            result = self.json(*arguments, status=1, env=environment)
+            command = result["cures"][0]["command"]
+            self.assertEqual(command, f"export UNFRAG=overflow={cap}" if cap else "")
+            if not cap:
+                self.assertNotIn("overflow=", result["failure"]["message"])
 
     def test_a_cap_that_is_too_low_is_raised_by_the_cure(self):
         result = self.json("report", self.write(job([1100])), *TIGHT, status=1)
         self.assertIn("cap", result["failure"]["message"])
-        self.assertEqual(result["cures"][0]["command"], "export UNFRAG=overflow=2GiB")
+        self.assertEqual(result["cures"][0]["command"], "export UNFRAG=overflow=on")
 
     def test_a_cure_that_relies_on_overflow_says_so(self):
         snapshot = self.write(failed_snapshot(200 * MIB))
         for options, status in ("", 1), ("overflow=1GiB", 0):
             cure = self.json("report", snapshot, "--options", options, status=status)["cures"][0]
-            self.assertEqual("never got past" in cure["text"], status == 1)
+            self.assertIn("never got past", cure["text"])
             self.assertEqual(
-                cure["command"], "export UNFRAG=overflow=1GiB\npython -m unfrag your_script.py"
+                cure["command"], "export UNFRAG=overflow=on\npython -m unfrag your_script.py"
             )
 
     def test_fit_looks_below_the_peak(self):

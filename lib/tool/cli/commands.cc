@@ -62,6 +62,9 @@ absl::StatusOr<bool> ReplayCommand(const Flags& flags) {
   UNFRAG_ASSIGN(Outcome outcome, ReplayRecording(*job.gpu, job.recording, job.options));
   UNFRAG_TRY(RetryLastRefusal(*job.gpu, outcome));
   std::cout << (flags.json ? ReplayJson(outcome) : ReplayText(outcome));
+  if (!flags.json && outcome.ran_out_of_memory()) {
+    if (const auto cure = FindOverflowCure(*job.gpu, outcome)) std::cout << CuresText({*cure});
+  }
   return outcome.completed();
 }
 

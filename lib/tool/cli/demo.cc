@@ -20,7 +20,6 @@ constexpr uint64_t kTensorBytes = kDeviceBytes / 2;
 constexpr uint64_t kDemoSteps = 100;
 constexpr uint64_t kSparePercent = 3;
 constexpr uint64_t kLackingPercent = 10;
-constexpr uint64_t kOverflowGibibytes = 2;
 
 Trace FragmentThenAskForHalf() {
   TraceBuilder builder;
@@ -90,12 +89,11 @@ absl::StatusOr<bool> CompareOverflow(Gpu& gpu, const Trace& trace, uint64_t capa
   RunOptions options = {.capacity_bytes = capacity_bytes};
   UNFRAG_ASSIGN(const RunResult without, RunUnfrag(gpu, trace, options));
   options.verify = true;
-  options.allocator.overflow_bytes = kOverflowGibibytes << 30;
+  options.allocator.overflow_bytes = kAutomaticOverflowBytes;
   const absl::StatusOr<RunResult> with = RunUnfrag(gpu, trace, options);
   const TableRows rows = {
       {"Overflow off", Verdict(trace, without)},
-      {absl::StrFormat("overflow=%dGiB", kOverflowGibibytes),
-       with.ok() ? Verdict(trace, *with) : std::string(with.status().message())}};
+      {"overflow=on", with.ok() ? Verdict(trace, *with) : std::string(with.status().message())}};
   std::cout << "\n" << FormatTable(rows, 2) << std::endl;
   return !with.ok() || !with->failure;
 }

@@ -16,6 +16,9 @@ namespace unfrag::tool {
 std::string ReplayText(const Outcome& outcome);
 std::string ReplayJson(const Outcome& outcome);
 
+// Empty if there are none.
+std::string CuresText(const std::vector<Cure>& cures);
+
 std::string ReportText(const Story& story);
 std::string ReportJson(const Story& story);
 

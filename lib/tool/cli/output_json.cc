@@ -91,7 +91,8 @@ Json FiguresJson(const RunResult& result, uint64_t peak_live_bytes) {
             {"map", driver.map},
             {"access", driver.access},
             {"unmap", driver.unmap},
-            {"release", driver.release}}}};
+            {"release", driver.release}}},
+          {"modelled_driver_seconds", ModelledDriverSeconds(driver)}};
 }
 
 Json FileJson(const Outcome& outcome) {

@@ -95,9 +95,12 @@ std::string ReplayText(const Outcome& outcome) {
 }
 
 std::string ReportText(const Story& story) {
-  std::string text = ReplayText(story.outcome);
-  if (!story.cures.empty()) text += "\nWhat would have cured it:\n";
-  for (const Cure& cure : story.cures) {
+  return ReplayText(story.outcome) + CuresText(story.cures);
+}
+
+std::string CuresText(const std::vector<Cure>& cures) {
+  std::string text = cures.empty() ? "" : "\nWhat would have cured it:\n";
+  for (const Cure& cure : cures) {
     absl::StrAppend(&text, "- ", cure.text, "\n");
     for (const absl::string_view line : absl::StrSplit(cure.command, '\n', absl::SkipEmpty())) {
       absl::StrAppend(&text, "    ", line, "\n");
@@ -115,7 +118,7 @@ std::string FitText(const Outcome& outcome) {
   std::string ending = WhyOnlyAFloor(outcome.recording);
   if (!ending.empty()) {
     ending = ". That is a floor: " + ending;
-  } else if (live != 0) {
+  } else if (live != 0 && capacity >= live) {
     ending = ", " + FormatExcess(capacity, live) + " over peak live";
   }
   return absl::StrFormat("%sSmallest capacity: %s (%d MiB)%s.\n", FiguresText(outcome),
@@ -140,7 +143,7 @@ std::string StressText(const Gpu& gpu, const std::vector<StressEnding>& endings,
     misfits += test.misfits_without_remap();
   }
   if (misfits != 0) {
-    notes += "* These figures are from a second run, on a device with room.\n";
+    notes += "* A run that did not fit was made again on a device with room, for these figures.\n";
   }
   const uint64_t seeds = endings.front().test.tally().runs;
   return absl::StrCat(seeds == 1 ? absl::StrCat("Seed ", seed)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/core/driver/costs.h"
+
 namespace unfrag::tool {
 namespace {
 
@@ -69,8 +71,9 @@ void OverflowMeter::Note(size_t rows_done, const Stats& now) {
 
   const uint64_t pinned = now.overflow_bytes - std::min(now.overflow_bytes, last_.overflow_bytes);
   const uint64_t served = now.overflowed_bytes - last_.overflowed_bytes;
-  figures_.least_added_seconds += static_cast<double>(pinned) / (1 << 30) * kSecondsToPinAGibibyte +
-                                  2 * static_cast<double>(served) / 1e9 / kLinkGigabytesPerSecond;
+  const double byte_costs = static_cast<double>(pinned) * internal::cost::kMakeHostChunks +
+                            2 * static_cast<double>(served) * internal::cost::kCopyEachWay;
+  figures_.least_added_seconds += byte_costs / (1 << 30) / 1e6;
   figures_.peak_live_bytes = std::max(figures_.peak_live_bytes, now.overflow_live_bytes);
   last_ = now;
 }

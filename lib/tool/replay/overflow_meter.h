@@ -11,10 +11,6 @@
 
 namespace unfrag::tool {
 
-// Rules 93 and 94: others measured these on two machines.
-inline constexpr double kSecondsToPinAGibibyte = 0.15;
-inline constexpr double kLinkGigabytesPerSecond = 20;
-
 struct OverflowFigures {
   uint64_t steps = 0;  // Those that the replay reached.
   uint64_t steps_on_host = 0;

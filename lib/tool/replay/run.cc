@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "lib/core/base/status.h"
+#include "lib/core/driver/costs.h"
 
 namespace unfrag::tool {
 namespace {
@@ -95,6 +96,13 @@ uint64_t PeakLiveBytes(absl::Span<const Trace> threads) {
     end_step();
   }
   return Saturated(std::ranges::max(step_peaks));
+}
+
+double ModelledDriverSeconds(const DriverCounts& calls) {
+  namespace cost = internal::cost;
+  return 1e-6 * static_cast<double>(calls.create * cost::kCreate + calls.map * cost::kMap +
+                                    calls.access * cost::kAccess + calls.unmap * cost::kUnmap +
+                                    calls.release * cost::kRelease);
 }
 
 uint64_t LeastCapacity(const Trace& trace, const Options& options) {

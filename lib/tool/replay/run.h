@@ -60,6 +60,9 @@ absl::StatusOr<RunResult> RunUnfrag(Gpu& gpu, absl::Span<const Trace> threads,
 // The most that can be live at once, among threads that meet at every step.
 uint64_t PeakLiveBytes(absl::Span<const Trace> threads);
 
+// What an H100 would take for those calls.
+double ModelledDriverSeconds(const DriverCounts& calls);
+
 // The least that a replay can need of the device.
 uint64_t LeastCapacity(const Trace& trace, const Options& options);
 // The largest capacity worth trying: a GPU's free memory, or the largest simulated device.

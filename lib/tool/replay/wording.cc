@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "lib/core/driver/costs.h"
 
 namespace unfrag::tool {
 namespace {
@@ -160,6 +161,9 @@ std::vector<Figure> ListFigures(const Outcome& outcome) {
     figures.insert(figures.end(), {{"Trims", FormatCount(outcome.trims())},
                                    {"Given back", FormatSize(result.stats.released_bytes)}});
   }
+  figures.push_back(
+      {"Driver time, modelled",
+       absl::StrFormat("%.1f ms", 1e3 * ModelledDriverSeconds(result.counts.driver))});
   return figures;
 }
 
@@ -174,6 +178,9 @@ std::string DescribeVerdict(const Outcome& outcome) {
   if (outcome.ran_out_of_memory()) {
     const uint64_t cap = outcome.options.allocator.overflow_bytes;
     std::string capacity = FormatSize(outcome.result.capacity_bytes);
+    if (cap == kAutomaticOverflowBytes) {
+      return absl::StrCat(need, ". The replay fails in ", capacity, ", even with overflow.");
+    }
     if (cap != 0) absl::StrAppend(&capacity, " and ", FormatSize(cap), " of overflow");
     return LeastCapacity(recording.trace, outcome.options.allocator) > outcome.result.capacity_bytes
                ? absl::StrCat(need, ". That is more than ", capacity, ", however it is placed.")
@@ -220,12 +227,12 @@ std::string DescribeOverflow(const Recording& recording, const RunResult& result
       FormatFloor(figures.least_added_seconds));
   if (figures.steps_inferred) text += " The file marks no steps, so they are inferred.";
   if (figures.steps > 2 && figures.steps_on_host > figures.steps / 2) {
-    text += " Most steps overflow: the model does not fit, and the job would crawl.";
+    text += " Most steps overflow: the job does not fit, and would crawl.";
   }
   if (const std::string cause = WhyOnlyAFloor(recording); !cause.empty()) {
     absl::StrAppend(&text, " It may take more: ", cause, ".");
   }
-  return text;
+  return text + " In PyTorch, cold activations are spilled first, which a replay cannot show.";
 }
 
 std::vector<std::string> DescribeOverflow(const Outcome& outcome) {
@@ -234,12 +241,13 @@ std::vector<std::string> DescribeOverflow(const Outcome& outcome) {
     return {outcome.completed() ? "Nothing would overflow."
                                 : "Up to the failure, nothing overflows."};
   }
-  return {absl::StrCat(outcome.completed() ? "" : "Up to the failure, ",
-                       DescribeOverflow(outcome.recording, outcome.result)),
-          absl::StrFormat("That time is %g s for each GiB of host chunks made, and one write and "
-                          "one read of each byte at %g GB/s. Matrix products there can be 50 to "
-                          "100 times slower than on the device.",
-                          kSecondsToPinAGibibyte, kLinkGigabytesPerSecond)};
+  return {
+      absl::StrCat(outcome.completed() ? "" : "Up to the failure, ",
+                   DescribeOverflow(outcome.recording, outcome.result)),
+      absl::StrFormat("The model has an H100's costs for each GiB: %g s to make host chunks, and "
+                      "%g s each for one write and one read. Kernels that read a block many "
+                      "times take far longer.",
+                      internal::cost::kMakeHostChunks / 1e6, internal::cost::kCopyEachWay / 1e6)};
 }
 
 std::vector<std::string> DescribeRefusals(const Outcome& outcome) {

@@ -19,10 +19,11 @@ struct Candidate {
 std::vector<Candidate> ListCandidates(const Options& tried) {
   std::vector<Candidate> candidates;
   if (!tried.remap) candidates.push_back({"remap=on", "Let free chunks move"});
-  if (tried.headroom_bytes != 0) candidates.push_back({"headroom=0", "Leave no headroom"});
+  if (tried.headroom_bytes != 0 || tried.headroom_fraction != 0) {
+    candidates.push_back({"headroom=0", "Leave no headroom"});
+  }
   candidates.insert(candidates.end(),
-                    {{"chunk=4MiB", "Use smaller chunks, which strand less"},
-                     {"chunk=2MiB", "Use the smallest chunks, which strand least"},
+                    {{"chunk=2MiB", "Use the smallest chunks, which strand least"},
                      {"slack=1%", "Remap sooner"},
                      {"slack=100%", "Remap later"}});
   return candidates;
@@ -31,15 +32,22 @@ std::vector<Candidate> ListCandidates(const Options& tried) {
 constexpr uint64_t kMiB = uint64_t{1} << 20;
 constexpr uint64_t kGiB = uint64_t{1} << 30;
 
-// Whatever the replay relied on must be in the command too.
-std::string ExportCommand(std::string options, uint64_t overflow_bytes) {
-  if (overflow_bytes != 0) {
-    const bool whole = overflow_bytes % kGiB == 0;
-    absl::StrAppend(&options, options.empty() ? "" : ",",
-                    "overflow=", whole ? overflow_bytes / kGiB : (overflow_bytes - 1) / kMiB + 1,
-                    whole ? "GiB" : "MiB");
-  }
-  return options.empty() ? "" : "export UNFRAG=" + options;
+std::string OverflowOption(uint64_t cap_bytes) {
+  if (cap_bytes == kAutomaticOverflowBytes) return "overflow=on";
+  return cap_bytes % kGiB == 0 ? absl::StrCat("overflow=", cap_bytes / kGiB, "GiB")
+                               : absl::StrCat("overflow=", (cap_bytes - 1) / kMiB + 1, "MiB");
+}
+
+bool RanUnderPyTorchsAllocator(const Recording& recording) {
+  return recording.torch && !recording.made_under_unfrag;
+}
+
+constexpr const char* kLaunchCommand = "python -m unfrag your_script.py";
+
+std::string ExportCommand(const std::string& options, const Recording& recording) {
+  std::string command = "export UNFRAG=" + options;
+  if (RanUnderPyTorchsAllocator(recording)) absl::StrAppend(&command, "\n", kLaunchCommand);
+  return command;
 }
 
 absl::StatusOr<bool> Completes(Gpu& gpu, const Trace& trace, const RunOptions& options) {
@@ -54,37 +62,27 @@ absl::StatusOr<std::optional<Cure>> FindOption(Gpu& gpu, const Outcome& outcome)
     UNFRAG_ASSIGN(options.allocator, ParseOptions(candidate.options, options.allocator));
     // An option that this device refuses is no cure.
     if (!Completes(gpu, recording.trace, options).value_or(false)) continue;
+    // Whatever the replay relied on must be in the command too.
+    const uint64_t cap = options.allocator.overflow_bytes;
     return Cure{
         absl::StrCat(candidate.effect, ". With this option the replay completes in the same ",
                      FormatSize(outcome.result.capacity_bytes), "."),
-        ExportCommand(candidate.options, options.allocator.overflow_bytes)};
+        ExportCommand(candidate.options + (cap != 0 ? "," + OverflowOption(cap) : ""), recording)};
   }
   return std::nullopt;
 }
 
-std::optional<Cure> FindOverflow(Gpu& gpu, const Outcome& outcome) {
-  const Trace& trace = outcome.recording.trace;
-  RunOptions options = ForSideRun(outcome.options, outcome.result.capacity_bytes);
-  const uint64_t cap_tried = options.allocator.overflow_bytes;
-  const uint64_t lacking =
-      trace.peak_live_bytes - std::min(trace.peak_live_bytes, outcome.result.capacity_bytes);
-  // Doubling, since a real host refuses a cap beyond its size, however little of it is used.
-  for (uint64_t gibibytes = std::max(lacking, cap_tried) / kGiB + 1; gibibytes <= UINT64_MAX / kGiB;
-       gibibytes *= 2) {
-    options.allocator.overflow_bytes = gibibytes * kGiB;
-    const absl::StatusOr<RunResult> result = RunUnfrag(gpu, trace, options);
-    if (!result.ok()) break;
-    if (!result->failure) {
-      if (result->stats.overflowed_bytes == 0) break;
-      const uint64_t enough = (result->stats.peak_overflow_bytes / kGiB + 1) * kGiB;
-      return Cure{absl::StrCat("Let the peak overflow into host memory (experimental). The replay "
-                               "then completes: ",
-                               DescribeOverflow(outcome.recording, *result)),
-                  ExportCommand("", std::min(enough, gibibytes * kGiB))};
-    }
-    if (gibibytes > trace.peak_live_bytes / kGiB) break;
+// The automatic cap comes first: one that just covers a failed request fails later in the step.
+// The others double, since a real host refuses a cap beyond its size, however little of it is used.
+std::vector<uint64_t> ListOverflowCaps(const Outcome& outcome) {
+  const uint64_t peak = outcome.recording.trace.peak_live_bytes;
+  const uint64_t lacking = peak - std::min(peak, outcome.result.capacity_bytes);
+  std::vector<uint64_t> caps = {kAutomaticOverflowBytes};
+  for (uint64_t gibibytes = lacking / kGiB + 1; gibibytes <= UINT64_MAX / kGiB; gibibytes *= 2) {
+    caps.push_back(gibibytes * kGiB);
+    if (caps.back() > peak) break;
   }
-  return std::nullopt;
+  return caps;
 }
 
 absl::StatusOr<Cure> FindMoreMemory(Gpu& gpu, const Outcome& outcome) {
@@ -115,6 +113,21 @@ absl::StatusOr<Cure> FindMoreMemory(Gpu& gpu, const Outcome& outcome) {
 
 }  // namespace
 
+std::optional<Cure> FindOverflowCure(Gpu& gpu, const Outcome& outcome) {
+  RunOptions options = ForSideRun(outcome.options, outcome.result.capacity_bytes);
+  for (const uint64_t cap : ListOverflowCaps(outcome)) {
+    options.allocator.overflow_bytes = cap;
+    const absl::StatusOr<RunResult> result = RunUnfrag(gpu, outcome.recording.trace, options);
+    if (!result.ok()) break;
+    if (result->failure) continue;
+    if (result->stats.overflowed_bytes == 0) break;
+    return Cure{"Let the peak overflow into host memory. The replay then completes: " +
+                    DescribeOverflow(outcome.recording, *result),
+                ExportCommand(OverflowOption(cap), outcome.recording)};
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<std::vector<Cure>> FindCures(Gpu& gpu, const Outcome& outcome) {
   const Recording& recording = outcome.recording;
   const std::optional<Refusal>& fatal = recording.refusals.fatal;
@@ -124,24 +137,19 @@ absl::StatusOr<std::vector<Cure>> FindCures(Gpu& gpu, const Outcome& outcome) {
   if (fatal && fatal->by_limit) {
     cures.push_back({"Raise the memory fraction, or the budget: the device had room."});
   }
-  const bool must_switch = recording.torch && !recording.made_under_unfrag;
-  const std::string launch = "python -m unfrag your_script.py";
-  const uint64_t cap =
-      outcome.result.stats.overflowed_bytes != 0 ? outcome.options.allocator.overflow_bytes : 0;
+  std::optional<Cure> cure;
   if (outcome.ran_out_of_memory()) {
-    UNFRAG_ASSIGN(std::optional<Cure> option, FindOption(gpu, outcome));
-    if (!option) option = FindOverflow(gpu, outcome);
-    if (option && must_switch) option->command += "\n" + launch;
-    if (option) cures.push_back(*std::move(option));
-  } else if (must_switch && outcome.grants_last_refusal.value_or(false)) {
-    cures.push_back(
-        {cap != 0 ? "Run the job under unfrag, with overflow." : "Run the job under unfrag.",
-         cap != 0 ? ExportCommand("", cap) + "\n" + launch : launch});
-    return cures;
-  } else if (cap != 0 && outcome.grants_last_refusal.value_or(false)) {
-    cures.push_back({"Let the peak overflow into host memory.", ExportCommand("", cap)});
-    return cures;
+    UNFRAG_ASSIGN(cure, FindOption(gpu, outcome));
+    if (!cure) cure = FindOverflowCure(gpu, outcome);
+  } else if (outcome.grants_last_refusal.value_or(false)) {
+    if (outcome.result.stats.overflowed_bytes != 0) {
+      cure = FindOverflowCure(gpu, outcome);
+    } else if (RanUnderPyTorchsAllocator(recording)) {
+      cure = {"Run the job under unfrag.", kLaunchCommand};
+    }
   }
+  if (cure) cures.push_back(*cure);
+  if (cure && !outcome.ran_out_of_memory()) return cures;
   UNFRAG_ASSIGN(cures.emplace_back(), FindMoreMemory(gpu, outcome));
   return cures;
 }

@@ -3,6 +3,7 @@
 #ifndef UNFRAG_LIB_TOOL_REPORT_CURES_H_
 #define UNFRAG_LIB_TOOL_REPORT_CURES_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ struct Cure {
   std::string text;
   std::string command;  // For a shell, if there is one. It holds no text from the user or the file.
 };
+
+// The option that lets a replay finish in host memory, if one does. For one that ran out of memory.
+std::optional<Cure> FindOverflowCure(Gpu& gpu, const Outcome& outcome);
 
 // The easiest first. Empty unless the job or its replay ran out of memory.
 absl::StatusOr<std::vector<Cure>> FindCures(Gpu& gpu, const Outcome& outcome);

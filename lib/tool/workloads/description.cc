@@ -34,7 +34,7 @@ absl::Status Mistake(const Parts&... parts) {
 
 // The text on either side of the first separator, trimmed. The second is empty if there is none.
 template <typename Separator>
-std::pair<std::string, std::string> SplitOnce(absl::string_view text, Separator separator) {
+std::pair<std::string, std::string> SplitOnce(absl::string_view text, const Separator& separator) {
   std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits(separator, 1));
   absl::StripAsciiWhitespace(&parts.first);
   absl::StripAsciiWhitespace(&parts.second);
