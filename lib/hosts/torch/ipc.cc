@@ -2,11 +2,13 @@
 
 #include <c10/util/ScopeExit.h>
 #include <c10/util/error.h>
+#include <poll.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cinttypes>
@@ -69,6 +71,15 @@ bool IsSameUser(int connection) {
          peer.uid == geteuid();
 }
 
+// Zero once the receiver has gone. It may be idle for any time between tensors.
+uint64_t NextToken(int connection) {
+  pollfd ready = {.fd = connection, .events = POLLIN};
+  TEMP_FAILURE_RETRY(poll(&ready, 1, -1));
+  uint64_t token = 0;
+  const ssize_t count = TEMP_FAILURE_RETRY(recv(connection, &token, sizeof token, MSG_WAITALL));
+  return count == sizeof token ? token : 0;
+}
+
 // Every chunk is made of whole, aligned granules.
 size_t GranuleBytes(DeviceIndex device) {
   static const auto get_granularity = UNFRAG_DRIVER_FUNCTION(cuMemGetAllocationGranularity);
@@ -90,22 +101,54 @@ Handle HandleOf(uint64_t token, DeviceIndex device, void* address) {
   return {.token = token, .granule = number - offset, .offset = offset};
 }
 
+// A receiver's connection to a sender.
+class Connection {
+ public:
+  // Tensors mostly come in runs from one sender, so the last connection that worked is kept.
+  static std::unique_ptr<Connection> To(uint64_t socket_id) {
+    std::unique_ptr<Connection> last(kept_.exchange(nullptr));
+    if (last != nullptr && last->socket_id_ == socket_id) return last;
+    auto connection = std::make_unique<Connection>(socket_id);
+    const sockaddr_un address = SocketAddress(socket_id);
+    CheckSystem(
+        TEMP_FAILURE_RETRY(connect(connection->socket_, reinterpret_cast<const sockaddr*>(&address),
+                                   sizeof address)) == 0,
+        kReaching);
+    return connection;
+  }
+  static void Keep(std::unique_ptr<Connection> connection) {
+    delete kept_.exchange(connection.release());
+  }
+
+  explicit Connection(uint64_t socket_id) : socket_id_(socket_id) { LimitWaiting(socket_); }
+  ~Connection() { close(socket_); }
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+
+  // Returns the socket on which the block will come.
+  int Ask(uint64_t token) const {
+    CheckSystem(send(socket_, &token, sizeof token, MSG_NOSIGNAL) > 0, kReaching);
+    return socket_;
+  }
+
+ private:
+  static constexpr const char* kReaching =
+      "reach the process that sent this tensor, which must still be running";
+  static inline std::atomic<Connection*> kept_ = nullptr;
+
+  const uint64_t socket_id_;
+  const int socket_ = OpenSocket();
+};
+
 std::shared_ptr<void> Import(const Handle& handle, DeviceIndex device) {
   unfrag_allocator* core = Core(device);  // Before the sender begins to wait.
-  const sockaddr_un address = SocketAddress(handle.socket_id);
-  const int connection = OpenSocket();
-  const auto closer = c10::make_scope_exit([&] { close(connection); });
-  LimitWaiting(connection);
-  CheckSystem(TEMP_FAILURE_RETRY(connect(connection, reinterpret_cast<const sockaddr*>(&address),
-                                         sizeof address)) == 0 &&
-                  send(connection, &handle.token, sizeof handle.token, MSG_NOSIGNAL) > 0,
-              "reach the process that sent this tensor, which must still be running");
-
+  std::unique_ptr<Connection> connection = Connection::To(handle.socket_id);
   unfrag_imported* imported = nullptr;
-  TORCH_CHECK(unfrag_import(core, connection, &imported) == UNFRAG_OK,
+  TORCH_CHECK(unfrag_import(core, connection->Ask(handle.token), &imported) == UNFRAG_OK,
               "unfrag: cannot receive a tensor, perhaps because its sender has freed it, stopped "
               "or ended: ",
               unfrag_last_error());
+  Connection::Keep(std::move(connection));
   return {std::shared_ptr<unfrag_imported>(imported, unfrag_imported_destroy),
           unfrag_imported_data(imported)};
 }
@@ -182,39 +225,43 @@ void IpcSender::Serve() {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));  // Descriptors may free up.
       continue;
     }
-    const auto answer_and_close = [this, connection] {
-      if (IsSameUser(connection)) Answer(connection);
-      shutdown(connection, SHUT_RDWR);  // A child forked meanwhile has it open too.
-      close(connection);
-    };
     try {
-      std::thread(answer_and_close).detach();
-    } catch (const std::system_error&) {
-      answer_and_close();
+      std::thread(&IpcSender::Converse, this, connection).detach();
+    } catch (const std::system_error& error) {
+      TORCH_WARN("unfrag: cannot start a thread to send tensors: ", error.what());
+      close(connection);
     }
   }
 }
 
 // A refusal is a closed connection, which the receiver reports.
-void IpcSender::Answer(int connection) {
+void IpcSender::Converse(int connection) {
   LimitWaiting(connection);
   LimitDescriptorsInFlight(connection);
-  uint64_t token = 0;
-  if (TEMP_FAILURE_RETRY(recv(connection, &token, sizeof token, MSG_WAITALL)) != sizeof token) {
-    return;
+  if (IsSameUser(connection)) {
+    while (Answer(NextToken(connection), connection)) {
+    }
   }
+  shutdown(connection, SHUT_RDWR);  // A child forked meanwhile has it open too.
+  close(connection);
+}
+
+bool IpcSender::Answer(uint64_t token, int connection) {
   std::unique_lock lock(mutex_);
   const auto found = offers_.find(token);
-  if (found == offers_.end()) return;
+  if (found == offers_.end()) return false;
   Offered& offer = found->second;
   ++offer.exports_under_way;
   lock.unlock();
-  if (unfrag_export(unfrag_shared_find(offer.device), offer.block, connection) != UNFRAG_OK) {
+  const bool sent =
+      unfrag_export(unfrag_shared_find(offer.device), offer.block, connection) == UNFRAG_OK;
+  if (!sent) {
     TORCH_WARN("unfrag: cannot send a tensor to another process: ", unfrag_last_error());
   }
   lock.lock();
   --offer.exports_under_way;
   export_ended_.notify_all();
+  return sent;
 }
 
 bool IsOurHandle(const std::string& handle) {

@@ -41,7 +41,9 @@ class IpcSender {
 
   void Start();
   void Serve();
-  void Answer(int connection);
+  void Converse(int connection);
+  // Whether it sent the block.
+  bool Answer(uint64_t token, int connection);
 
   std::mutex mutex_;
   std::condition_variable export_ended_;

@@ -232,6 +232,38 @@ def test_a_tensor_whose_sender_has_ended_is_an_error():
         torch.UntypedStorage._new_shared_cuda(*shared)
 
 
+def test_a_connection_is_kept_and_a_refusal_does_not_spoil_the_next_tensor():
+    def offer(inbox, outbox):
+        kept = []
+        while True:
+            seed = inbox.get()
+            tensor = mark(empty(16 * MIB), seed)
+            rebuild, arguments = reduce_tensor(tensor)
+            if seed == 0:  # Frees it, as if a receiver had come and gone.
+                torch.UntypedStorage._release_ipc_counter_cuda(*arguments[11:13])
+            else:
+                kept.append(tensor)
+            del tensor
+            outbox.put((rebuild, arguments))
+
+    def receive(seed):
+        rebuild, arguments = ask(seed)
+        return is_marked(rebuild(*arguments), seed)
+
+    def sockets():
+        files = Path("/proc/self/fd").iterdir()
+        return {name for file in files if "socket:" in (name := str(file.resolve()))}
+
+    with other_process(offer) as ask:
+        before = sockets()
+        assert receive(1)
+        connected = sockets()
+        assert receive(2) and sockets() == connected != before
+        with pytest.raises(RuntimeError, match="its sender has freed it"):
+            receive(0)
+        assert receive(3)
+
+
 def test_only_pytorchs_own_blocks_can_be_sent():
     block = unfrag.allocator(0).allocate(MIB)
     with pytest.raises(RuntimeError):
