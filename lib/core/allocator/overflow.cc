@@ -1,5 +1,7 @@
 #include "lib/core/allocator/overflow.h"
 
+#include <algorithm>
+
 #include "lib/core/base/host_limits.h"
 #include "lib/core/base/status.h"
 #include "lib/core/driver/capabilities.h"
@@ -7,6 +9,8 @@
 
 namespace unfrag::internal {
 namespace {
+
+constexpr Bytes kFullDeviceBelow = MiB(64);
 
 bool UnderWsl(const Driver& driver) { return !driver.SimulatedHostBytes() && IsWsl(); }
 
@@ -18,10 +22,13 @@ HostLimit LimitOfHost(const Driver& driver) {
 }  // namespace
 
 bool HostCouldHold(const Driver& driver, Bytes bytes) {
-  return !UnderWsl(driver) && bytes <= LimitOfHost(driver).bytes;
+  return !UnderWsl(driver) && bytes <= AutomaticOverflowCap(driver);
 }
 
-Bytes AutomaticOverflowCap(const Driver& driver) { return LimitOfHost(driver).bytes / 4; }
+// The other half is for what the job has yet to load, such as its data loaders and checkpoints.
+Bytes AutomaticOverflowCap(const Driver& driver) {
+  return std::max(MiB(2), LimitOfHost(driver).bytes / 2 / CountHostSharers());
+}
 
 absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes device_granularity) {
   if (UnderWsl(driver)) {
@@ -33,15 +40,18 @@ absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes devic
   if (cap > limit.bytes) {
     return absl::InvalidArgumentError(
         absl::StrCat("option overflow: ", FormatSize(cap.count()), " is more than the ",
-                     FormatSize(limit.bytes.count()), " that ", limit.source, " can give"));
+                     FormatSize(limit.bytes.count()), " that ", limit.source,
+                     " can give now. overflow=on picks a cap that fits"));
   }
   // A host chunk costs in proportion to its size (rule 93), so the smallest is best.
   const auto trial = [&]() -> absl::StatusOr<Bytes> {
     UNFRAG_ASSIGN(const Bytes step, driver.HostGranularity());
     const ChunkKind kind = {step.RoundUp(device_granularity), Location::kHost};
     absl::Status status = TrySharing(driver, {}, kind).status();
+    if (status.ok()) return kind.size;
     // A full device has no room for page tables now, but may have later.
-    if (status.ok() || absl::IsResourceExhausted(status)) return kind.size;
+    UNFRAG_ASSIGN(const Driver::MemoryInfo memory, driver.GetMemoryInfo());
+    if (absl::IsResourceExhausted(status) && memory.free < kFullDeviceBelow) return kind.size;
     return status;
   };
   absl::StatusOr<Bytes> chunk_size = trial();

@@ -17,7 +17,7 @@ inline uint64_t overflows_in_process = 0;
 // As far as can be told without trying host chunks, which is not safe unasked (rule 70).
 bool HostCouldHold(const Driver& driver, Bytes bytes);
 
-// For overflow=on.
+// For overflow=on: this allocator's share of what the host can spare now.
 Bytes AutomaticOverflowCap(const Driver& driver);
 
 // Refuses a cap that the host cannot give, and a platform where host chunks do not work. Otherwise

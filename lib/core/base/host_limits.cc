@@ -1,6 +1,9 @@
 #include "lib/core/base/host_limits.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <fstream>
+#include <optional>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -9,22 +12,55 @@
 #include "absl/strings/str_split.h"
 
 namespace unfrag::internal {
+namespace {
+
+// The number after the word `key`, or with no key, the first word if it is a number.
+std::optional<Bytes> ReadFigure(const std::filesystem::path& path, const std::string& key = "") {
+  std::ifstream file(path);
+  for (std::string word; word != key && file >> word;) {
+  }
+  uint64_t count = 0;
+  if (!(file >> count)) return std::nullopt;
+  std::string unit;
+  file >> unit;
+  return Bytes(unit == "kB" ? count * 1024 : count);
+}
+
+std::filesystem::path NodeFolder(const std::filesystem::path& root, int node) {
+  return root / absl::StrCat("sys/devices/system/node/node", node);
+}
+
+// Over memory.high, a group is throttled until it can reclaim memory, and pinned memory never is.
+std::optional<Bytes> LeftInCgroup(const std::filesystem::path& group, bool version2) {
+  const auto read = [&](const std::string& name, const std::string& key = "") {
+    return ReadFigure(group / ("memory." + name), key);
+  };
+  std::optional<Bytes> limit = read(version2 ? "max" : "limit_in_bytes");
+  if (const auto high = read("high")) limit = std::min(*high, limit.value_or(*high));
+  if (!limit) return std::nullopt;
+  Bytes used = read(version2 ? "current" : "usage_in_bytes").value_or(Bytes());
+  for (const char* cache : {"active_file", "inactive_file"})
+    used =
+        used.Beyond(read("stat", absl::StrCat(version2 ? "" : "total_", cache)).value_or(Bytes()));
+  return limit->Beyond(used);
+}
+
+}  // namespace
 
 HostLimit ReadHostLimit(int node, const std::filesystem::path& root) {
   HostLimit limit;
-  const auto lower = [&](std::istream& number, uint64_t unit, const std::string& source) {
-    uint64_t count = 0;
-    if (number >> count && Bytes(count * unit) < limit.bytes) limit = {Bytes(count * unit), source};
+  const auto lower = [&](std::optional<Bytes> bytes, const std::string& source) {
+    if (bytes && *bytes < limit.bytes) limit = {*bytes, source};
   };
-  const auto lower_to_total = [&](const std::string& path, const std::string& source) {
-    std::ifstream file(root / path);
-    for (std::string word; file >> word && word != "MemTotal:";) {
-    }
-    lower(file, 1024, source);
-  };
-  lower_to_total("proc/meminfo", "this machine");
-  lower_to_total(absl::StrCat("sys/devices/system/node/node", node, "/meminfo"),
-                 absl::StrCat("NUMA node ", node));
+  lower(ReadFigure(root / "proc/meminfo", "MemAvailable:"), "this machine");
+
+  node = NearestNodeWithMemory(node, root);
+  const std::filesystem::path figures = NodeFolder(root, node) / "meminfo";
+  if (std::optional<Bytes> free = ReadFigure(figures, "MemFree:")) {
+    for (const char* cache : {"Active(file):", "Inactive(file):"})
+      *free += ReadFigure(figures, cache).value_or(Bytes());
+    lower(free, absl::StrCat("NUMA node ", node));
+  }
 
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
@@ -35,12 +71,41 @@ HostLimit ReadHostLimit(int node, const std::filesystem::path& root) {
     const std::filesystem::path mount = root / "sys/fs/cgroup" / (version2 ? "" : "memory");
     for (auto group = std::filesystem::path(fields[2]).relative_path();;
          group = group.parent_path()) {
-      std::ifstream file(mount / group / (version2 ? "memory.max" : "memory.limit_in_bytes"));
-      lower(file, 1, "this process's cgroup");
+      lower(LeftInCgroup(mount / group, version2), "this process's cgroup");
       if (group.empty()) break;
     }
   }
   return limit;
+}
+
+int NearestNodeWithMemory(int node, const std::filesystem::path& root) {
+  std::ifstream distances(NodeFolder(root, node) / "distance");
+  std::optional<std::pair<int, int>> nearest;  // A node is nearest to itself.
+  for (int other = 0, distance = 0; distances >> distance; ++other) {
+    const auto total = ReadFigure(NodeFolder(root, other) / "meminfo", "MemTotal:");
+    if (total > Bytes() && (!nearest || distance < nearest->first)) nearest = {distance, other};
+  }
+  return nearest ? nearest->second : node;
+}
+
+int CountHostSharers(const std::filesystem::path& root) {
+  int sharers = 0;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(root / "dev", unreadable)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with("nvidia") && name.size() > 6 && absl::ascii_isdigit(name[6])) ++sharers;
+  }
+  if (const char* visible = secure_getenv("CUDA_VISIBLE_DEVICES"))
+    sharers =
+        std::min(sharers, 1 + static_cast<int>(std::ranges::count(std::string(visible), ',')));
+  for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                           "SLURM_STEP_TASKS_PER_NODE"}) {
+    // Slurm's reads like "8(x2),4", with the largest first.
+    if (const char* ranks = secure_getenv(name))
+      sharers =
+          static_cast<int>(std::clamp<int64_t>(std::strtol(ranks, nullptr, 10), sharers, 4096));
+  }
+  return std::max(sharers, 1);
 }
 
 bool IsWsl(const std::filesystem::path& root) {

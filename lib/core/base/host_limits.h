@@ -10,11 +10,17 @@ namespace unfrag::internal {
 
 struct HostLimit {
   Bytes bytes = kMaxBytes;
-  std::string source;  // For an error: "this machine", or "its cgroup".
+  std::string source;  // For an error, such as "this machine".
 };
 
-// The least of the machine's memory, the NUMA node's, and the limits of this process's cgroups.
+// What the process could pin now: the least that the machine, the NUMA node and each of its cgroups
+// have left. File caches count as free.
 HostLimit ReadHostLimit(int node, const std::filesystem::path& root = "/");
+// `node`, or the nearest one if it has no memory.
+int NearestNodeWithMemory(int node, const std::filesystem::path& root = "/");
+// How many allocators may draw on that memory: one for each rank on this machine, or for each GPU
+// that this process can see.
+int CountHostSharers(const std::filesystem::path& root = "/");
 bool IsWsl(const std::filesystem::path& root = "/");
 
 }  // namespace unfrag::internal
