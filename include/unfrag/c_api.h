@@ -174,6 +174,13 @@ unfrag_status unfrag_remove_evictor(unfrag_allocator* allocator, uint64_t id);
 void unfrag_begin_no_overflow(void);
 unfrag_status unfrag_end_no_overflow(void);
 
+// The most host memory that the allocator may hold. Zero if overflow is off or suspended.
+uint64_t unfrag_overflow_cap(const unfrag_allocator* allocator);
+// A framework that spills cold data to `on_host` blocks reports each one here, for the statistics
+// and the history: after allocating it, and again before freeing it.
+unfrag_status unfrag_begin_spill(unfrag_allocator* allocator, const void* block);
+unfrag_status unfrag_end_spill(unfrag_allocator* allocator, const void* block);
+
 typedef struct unfrag_overflow_notice {
   size_t struct_size;
   const char* warning;  // For the user, or null. It lives as long as the allocator.
@@ -222,7 +229,8 @@ typedef struct unfrag_stats {
   uint64_t peak_overflow_bytes;
   uint64_t overflow_live_bytes;
   uint64_t overflowed_bytes;
-
+  uint64_t spilled_bytes;
+  uint64_t spilled_live_bytes;
 } unfrag_stats;
 
 typedef struct unfrag_usage {
@@ -286,6 +294,7 @@ enum {
   UNFRAG_EVENT_OUT_OF_MEMORY = 10,
   UNFRAG_EVENT_OVERFLOW = 11,
   UNFRAG_EVENT_TRIM = 12,
+  UNFRAG_EVENT_SPILL = 13,
 };
 
 typedef struct unfrag_event {

@@ -49,8 +49,10 @@ struct Stats {
   // Host memory. None of it is in physical_bytes.
   uint64_t overflow_bytes = 0;  // Held.
   uint64_t peak_overflow_bytes = 0;
-  uint64_t overflow_live_bytes = 0;  // The part of live_bytes that is there.
-  uint64_t overflowed_bytes = 0;     // All requests that were ever served there.
+  uint64_t overflow_live_bytes = 0;  // The part of live_bytes that is there, spilled or not.
+  uint64_t overflowed_bytes = 0;     // All requests that were ever served there for lack of room.
+  uint64_t spilled_bytes = 0;        // All that a framework ever copied there to make room.
+  uint64_t spilled_live_bytes = 0;   // The part of that which is there now.
 };
 
 // Where the device's memory is. The seven parts add up to device_bytes.
@@ -135,6 +137,7 @@ struct Event {
     kOutOfMemory,
     kOverflow,  // The block that is allocated next at address lies in host memory.
     kTrim,      // The program asked to hold at most `bytes`.
+    kSpill,     // A framework copied cold data to the host block at address.
   };
   uint64_t sequence = 0;
   Kind kind = Kind::kStep;

@@ -56,7 +56,7 @@ TEST_F(OverflowTest, ABlockThatDoesNotFitLiesOnTheHostAndIsShownEverywhere) {
 
 TEST_F(OverflowTest, ItIsOffByDefaultAndTheErrorNamesIt) {
   StartNearlyFull("");
-  EXPECT_THAT(Refusal(512 * kMiB), HasSubstr("overflow=1GiB"));
+  EXPECT_THAT(Refusal(512 * kMiB), HasSubstr("UNFRAG=overflow=on"));
   EXPECT_EQ(Count("host_create"), 0U);
 }
 

@@ -208,12 +208,42 @@ TEST_F(CAbi, AFrameworkCanWatchOverflowAndBarIt) {
   EXPECT_EQ(*unfrag_overflow_count(), before + 1);
   EXPECT_THAT(notice.warning, HasSubstr("300.00 MiB did not fit"));
   EXPECT_TRUE(notice.watching);
-  for (int step = 0; step < 30 && notice.watching; ++step) {
-    block = Allocate(kMiB);
+  for (int step = 0; step < 60 && notice.watching; ++step) {
+    block = Allocate(100 * kMiB);
     EXPECT_C_OK(unfrag_watch_overflow(allocator_, block, &notice));
     EXPECT_C_OK(unfrag_free(allocator_, block));
   }
   EXPECT_THAT(notice.warning, HasSubstr("300.00 MiB stays in host memory"));
+}
+
+TEST_F(CAbi, AFrameworksSpillsAreCountedApartFromOverflow) {
+  EXPECT_EQ(unfrag_overflow_cap(allocator_), 0);
+  unfrag_destroy(allocator_);
+  const std::string options = std::string(kOptions) + ",overflow=1GiB,history=9";
+  ASSERT_EQ(unfrag_create(options.c_str(), nullptr, &allocator_), UNFRAG_OK);
+  EXPECT_EQ(unfrag_overflow_cap(allocator_), 1024 * kMiB);
+  unfrag_begin_no_overflow();
+  EXPECT_EQ(unfrag_overflow_cap(allocator_), 0);
+  EXPECT_C_OK(unfrag_end_no_overflow());
+
+  EXPECT_EQ(unfrag_begin_spill(allocator_, Allocate(kMiB)), UNFRAG_INVALID_ARGUMENT);
+  Allocate(300 * kMiB);
+  void* block = nullptr;
+  const unfrag_allocate_options on_host = {.struct_size = sizeof(on_host), .on_host = 1};
+  EXPECT_C_OK(unfrag_allocate(allocator_, 20 * kMiB, stream_, &on_host, &block));
+  EXPECT_C_OK(unfrag_begin_spill(allocator_, block));
+  EXPECT_EQ(Stats().spilled_live_bytes, 20 * kMiB);
+  EXPECT_EQ(Stats().overflow_live_bytes, 320 * kMiB);
+  EXPECT_C_OK(unfrag_end_spill(allocator_, block));
+  EXPECT_C_OK(unfrag_free(allocator_, block));
+  EXPECT_EQ(Stats().spilled_live_bytes, 0);
+  EXPECT_EQ(Stats().spilled_bytes, 20 * kMiB);
+  EXPECT_EQ(Stats().overflowed_bytes, 300 * kMiB);
+  EXPECT_THAT(Text(unfrag_summary), HasSubstr("Overflowed: 300.00 MiB in all. Spilled: 20.00 MiB"));
+  char* history = nullptr;
+  EXPECT_C_OK(unfrag_history_json(allocator_, 0, &history));
+  EXPECT_THAT(history, HasSubstr("\"spill\""));
+  unfrag_free_text(history);
 }
 
 TEST_F(CAbi, ControlsTheFootprint) {

@@ -16,6 +16,11 @@ uint64_t RoomToGrow(const Situation& situation) {
   return std::min(usage.capacity_bytes - held, usage.unclaimed_bytes);
 }
 
+// A floor, since the job has got no further.
+uint64_t NeededBytes(const Situation& situation, uint64_t request_bytes) {
+  return situation.usage.live_bytes + situation.stats.overflow_live_bytes + request_bytes;
+}
+
 // The report's page and docs/out-of-memory.md name the parts in the same words.
 std::string DescribeUsage(const Situation& situation) {
   const Usage& usage = situation.usage;
@@ -44,7 +49,8 @@ std::string DescribeUsage(const Situation& situation) {
   if (situation.overflow_cap_bytes != 0) {
     absl::StrAppend(&text, "Overflow holds ", FormatSize(situation.stats.overflow_bytes),
                     " of host memory, with ", FormatSize(situation.stats.overflow_live_bytes),
-                    " live; its cap is ", FormatSize(situation.overflow_cap_bytes), ".\n");
+                    " live, of which ", FormatSize(situation.stats.spilled_live_bytes),
+                    " spilled; its cap is ", FormatSize(situation.overflow_cap_bytes), ".\n");
   }
   absl::StrAppend(&text, "The largest request that would succeed is ",
                   FormatSize(usage.largest_allocation_bytes), ".\n");
@@ -58,11 +64,48 @@ std::string DescribeUsage(const Situation& situation) {
   return text;
 }
 
+// Each kind of block has chunks of its own, so a kind that holds few cannot be to blame.
+const char* AdviseOnStranding(const Situation& situation) {
+  const Stats& stats = situation.stats;
+  const uint64_t stranded = situation.usage.stranded_bytes;
+  if (stats.small_chunk_bytes >= stranded / 2) {
+    return "free the small long-lived blocks that keep chunks part-used, or allocate them together "
+           "or in a pool of their own. Remapping moves only wholly free chunks.";
+  }
+  if (stats.growable_bytes + stats.dedicated_bytes >= situation.usage.live_bytes / 2) {
+    return stats.growable_bytes >= stats.dedicated_bytes
+               ? "use fewer and larger growable buffers: each holds whole chunks, however small."
+               : "use fewer and larger dedicated blocks: each holds whole chunks, however small.";
+  }
+  return "allocate long-lived blocks together or in a pool of their own, or lower the option "
+         "chunk: each gap between live blocks strands up to a chunk at either end.";
+}
+
+// Host chunks come whole, so the last few may not fit under the cap.
+bool CapIsReached(const Situation& situation, uint64_t request_bytes) {
+  return situation.overflow == Situation::Overflow::kAllowed &&
+         situation.stats.overflow_bytes + request_bytes + (4 << 20) > situation.overflow_cap_bytes;
+}
+
+// The rest of the step needs more, so this leaves room for half as much again.
+std::string AdviseOnCap(const Situation& situation, uint64_t request_bytes) {
+  const uint64_t needed = NeededBytes(situation, request_bytes);
+  const uint64_t wanted = needed + needed / 2;
+  const uint64_t cap = std::max(wanted - std::min(wanted, situation.usage.capacity_bytes),
+                                situation.stats.overflow_bytes + request_bytes);
+  return absl::StrCat(
+      "raise the cap on overflow, or use less memory: the "
+      "live blocks and this request need ",
+      FormatSize(needed),
+      " of device and host memory. Under PyTorch or CuPy, try\n  UNFRAG=overflow=", (cap >> 30) + 1,
+      "GiB");
+}
+
 // The cause that holds the most memory, if that would cover the shortfall. Otherwise the job is
 // simply too large.
 std::string Advise(const Situation& situation, uint64_t request_bytes) {
   const Usage& usage = situation.usage;
-  if (request_bytes > usage.device_bytes)
+  if (request_bytes > usage.device_bytes + situation.overflow_cap_bytes)
     return "check the size: it is more than the whole device.";
   const uint64_t room = RoomToGrow(situation);
   if (request_bytes <= usage.idle_bytes + usage.pending_bytes + room) {
@@ -89,10 +132,7 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
       Cause{usage.pinned_bytes,
             "destroy graphs and release pools that are no longer needed, or let graphs share a "
             "pool."},
-      Cause{
-          usage.stranded_bytes,
-          "free the small long-lived blocks that keep chunks part-used, or allocate them together "
-          "or in a pool of their own. Remapping moves only wholly free chunks."},
+      Cause{usage.stranded_bytes, AdviseOnStranding(situation)},
       Cause{budget_binds ? 0 : usage.others_bytes,
             "stop other processes on this device, or shrink other libraries' caches."},
   };
@@ -106,24 +146,24 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
       !usual_stranding) {
     return largest.cure;
   }
+  if (CapIsReached(situation, request_bytes)) return AdviseOnCap(situation, request_bytes);
   return absl::StrCat(
       "use less memory, for example with a smaller batch: the live blocks and this request need ",
-      FormatSize(usage.live_bytes + request_bytes), ", and the allocator can hold ",
-      FormatSize(usage.capacity_bytes), ".");
+      FormatSize(NeededBytes(situation, request_bytes)), ", and the device can hold ",
+      FormatSize(usage.capacity_bytes), " of that.");
 }
 
 std::string AdviseOnOverflow(const Situation& situation, uint64_t request_bytes) {
-  constexpr uint64_t kGiB = uint64_t{1} << 30;
-  const uint64_t enough = (situation.stats.overflow_live_bytes + request_bytes) / kGiB + 1;
   switch (situation.overflow) {
     case Situation::Overflow::kOff:
-      return absl::StrCat("\nIf such peaks are rare, the option overflow=", enough,
-                          "GiB or more would serve this request from host memory, slowly.");
+      return "\nWith the option overflow, the job would go on in host memory, more slowly. Under "
+             "PyTorch or CuPy, run it with\n  UNFRAG=overflow=on";
     case Situation::Overflow::kSuspended:
       return "\nOverflow into host memory is suspended by a scope without overflow.";
     case Situation::Overflow::kAllowed:
-      return "\nOverflow could not serve it either: its cap is reached, or the host has no memory "
-             "left.";
+      return CapIsReached(situation, request_bytes)
+                 ? "\nOverflow could not serve it either: its cap is reached."
+                 : "\nOverflow could not serve it either: the host has no memory left.";
     case Situation::Overflow::kBarred:
       break;
   }
@@ -138,9 +178,10 @@ std::string Summarize(const Situation& situation) {
   absl::StrAppendFormat(&text, "Held: %s (peak %s). Peak live: %s.\n",
                         FormatSize(stats.physical_bytes), FormatSize(stats.peak_physical_bytes),
                         FormatSize(stats.peak_live_bytes));
-  if (stats.overflowed_bytes != 0) {
-    absl::StrAppend(&text, "Overflowed: ", FormatSize(stats.overflowed_bytes), " in all (peak ",
-                    FormatSize(stats.peak_overflow_bytes), " held).\n");
+  if (stats.overflowed_bytes + stats.spilled_bytes != 0) {
+    absl::StrAppend(&text, "Overflowed: ", FormatSize(stats.overflowed_bytes),
+                    " in all. Spilled: ", FormatSize(stats.spilled_bytes),
+                    " in all. Peak of host memory: ", FormatSize(stats.peak_overflow_bytes), ".\n");
   }
   if (stats.sleeping_bytes != 0)
     absl::StrAppend(&text, "Asleep: ", FormatSize(stats.sleeping_bytes), ".\n");

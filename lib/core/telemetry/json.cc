@@ -63,7 +63,7 @@ std::string Json(Snapshot::State state) {
 std::string Json(Event::Kind kind) {
   constexpr std::array kNames = {"allocate",      "free",     "use",     "step",        "grow",
                                  "remap",         "vacate",   "release", "stream_wait", "host_wait",
-                                 "out_of_memory", "overflow", "trim"};
+                                 "out_of_memory", "overflow", "trim",    "spill"};
   return Json(std::string(kNames.at(static_cast<size_t>(kind))));
 }
 
@@ -149,7 +149,9 @@ std::string ToJson(const Stats& value) {
                  UNFRAG_FIELD(overflow_bytes),
                  UNFRAG_FIELD(peak_overflow_bytes),
                  UNFRAG_FIELD(overflow_live_bytes),
-                 UNFRAG_FIELD(overflowed_bytes)});
+                 UNFRAG_FIELD(overflowed_bytes),
+                 UNFRAG_FIELD(spilled_bytes),
+                 UNFRAG_FIELD(spilled_live_bytes)});
 }
 
 std::string ToJson(const Usage& value) {

@@ -2,10 +2,8 @@
 #define UNFRAG_LIB_CORE_TELEMETRY_OVERFLOW_WATCH_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
-#include "lib/core/telemetry/step_finder.h"
 #include "unfrag/telemetry.h"
 
 namespace unfrag::internal {
@@ -18,35 +16,13 @@ class OverflowWatch {
   // as long as the watch, or null.
   const char* Observe(const Block& block, const Stats& stats, int device);
   // Whether it wants to see the next block, even if that does not overflow.
-  bool watching() const { return episode_.has_value(); }
+  bool watching() const { return allocated_ > 0 && last_warning_.empty(); }
 
  private:
-  // Steps that start from about the same live bytes.
-  struct Window {
-    uint64_t level = 0;
-    int steps = 0;
-    int steps_with_overflow = 0;
-    bool host_never_empty = true;
-  };
-  struct Step {
-    uint64_t least_bytes = UINT64_MAX;
-    uint64_t most_bytes = 0;
-    uint64_t allocations = 0;
-    bool overflowed = false;
-  };
-  struct Episode {
-    uint64_t allocations_before = 0;
-    int bad_windows = 0;
-    StepFinder steps;
-    Step step;
-    Window window;
-  };
-
-  bool StepEnds(uint64_t live_blocks);
-  const char* JudgeStep(const Stats& stats, int device);
-
-  std::optional<Episode> episode_;
-  uint64_t swing_ = 0;
+  // Bytes allocated stand for work done. These count from the overflow that began the watch.
+  uint64_t allocated_ = 0;
+  uint64_t slowed_ = 0;  // Those allocated while some block had overflowed.
+  bool host_never_empty_ = true;
   std::string first_warning_;
   std::string last_warning_;
 };

@@ -1,5 +1,6 @@
 // The C face of unfrag/telemetry.h.
 
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 #include <new>
@@ -11,55 +12,21 @@ namespace unfrag::c_abi {
 namespace {
 
 // Both sets of enumerators grow only at the end, so their last ones pin them.
-static_assert(static_cast<int>(Event::Kind::kTrim) == UNFRAG_EVENT_TRIM);
+static_assert(static_cast<int>(Event::Kind::kSpill) == UNFRAG_EVENT_SPILL);
 static_assert(static_cast<int>(Snapshot::State::kAsleep) == UNFRAG_RANGE_ASLEEP);
 
-unfrag_stats ToC(const Stats& stats) {
-  return {.struct_size = sizeof(unfrag_stats),
-          .live_bytes = stats.live_bytes,
-          .peak_live_bytes = stats.peak_live_bytes,
-          .live_blocks = stats.live_blocks,
-          .physical_bytes = stats.physical_bytes,
-          .peak_physical_bytes = stats.peak_physical_bytes,
-          .small_chunk_bytes = stats.small_chunk_bytes,
-          .address_bytes = stats.address_bytes,
-          .stale_mappings = stats.stale_mappings,
-          .sleeping_bytes = stats.sleeping_bytes,
-          .growable_bytes = stats.growable_bytes,
-          .dedicated_bytes = stats.dedicated_bytes,
-          .exported_bytes = stats.exported_bytes,
-          .allocations = stats.allocations,
-          .misses = stats.misses,
-          .failures = stats.failures,
-          .stream_waits = stats.stream_waits,
-          .host_waits = stats.host_waits,
-          .grown_bytes = stats.grown_bytes,
-          .remapped_bytes = stats.remapped_bytes,
-          .released_bytes = stats.released_bytes,
-          .driver_create = stats.driver.create,
-          .driver_map = stats.driver.map,
-          .driver_access = stats.driver.access,
-          .driver_unmap = stats.driver.unmap,
-          .driver_release = stats.driver.release,
-          .overflow_bytes = stats.overflow_bytes,
-          .peak_overflow_bytes = stats.peak_overflow_bytes,
-          .overflow_live_bytes = stats.overflow_live_bytes,
-          .overflowed_bytes = stats.overflowed_bytes};
+// For a C struct that has the same counters in the same order, after its size.
+template <typename Shown, typename Counters>
+Shown WithSize(const Counters& counters) {
+  struct Sized {
+    size_t struct_size;
+    Counters counters;
+  };
+  return std::bit_cast<Shown>(Sized{sizeof(Shown), counters});
 }
 
-unfrag_usage ToC(const Usage& usage) {
-  return {.struct_size = sizeof(unfrag_usage),
-          .device_bytes = usage.device_bytes,
-          .live_bytes = usage.live_bytes,
-          .pending_bytes = usage.pending_bytes,
-          .pinned_bytes = usage.pinned_bytes,
-          .stranded_bytes = usage.stranded_bytes,
-          .idle_bytes = usage.idle_bytes,
-          .others_bytes = usage.others_bytes,
-          .unclaimed_bytes = usage.unclaimed_bytes,
-          .capacity_bytes = usage.capacity_bytes,
-          .largest_allocation_bytes = usage.largest_allocation_bytes};
-}
+unfrag_stats ToC(const Stats& stats) { return WithSize<unfrag_stats>(stats); }
+unfrag_usage ToC(const Usage& usage) { return WithSize<unfrag_usage>(usage); }
 
 unfrag_block ToC(const Block& block) {
   return {.struct_size = sizeof(unfrag_block),
