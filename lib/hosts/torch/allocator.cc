@@ -9,29 +9,10 @@
 #include "checkpoint.h"
 #include "ipc.h"
 #include "settings.h"
+#include "spiller.h"
 
 namespace unfrag::torch_adapter {
 namespace {
-
-[[gnu::noinline]] void WarnOfCurrentException() {
-  try {
-    throw;
-  } catch (const c10::Error& error) {
-    TORCH_WARN(error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    TORCH_WARN("unfrag: ", error.what());
-  }
-}
-
-// For what PyTorch calls from destructors, where an exception would end the process.
-template <typename Action>
-void WarnOnFailure(Action action) {
-  try {
-    action();
-  } catch (...) {
-    WarnOfCurrentException();
-  }
-}
 
 void MakeCurrent(caching::CUDAAllocator& allocator) {
   caching::allocator.store(&allocator);
@@ -187,10 +168,13 @@ void Allocator::setNoSplit(DeviceIndex device, MempoolId_t pool) {
 void Allocator::beginAllocateToPool(DeviceIndex device, MempoolId_t pool, Pools::Filter filter) {
   mem_pools_.ExtendTo(device, pool);
   heap_.device(device).pools.BeginRouting(pool, std::move(filter));
+  if (heap_.Capturing()) Spiller::AwaitMoves();
 }
 
 void Allocator::endAllocateToPool(DeviceIndex device, MempoolId_t pool) {
-  heap_.device(device).pools.EndRouting(pool);
+  Pools& pools = heap_.device(device).pools;
+  if (pools.Capturing()) heap_.ledger().FixAll();  // The graph may have the address of any block.
+  pools.EndRouting(pool);
 }
 
 bool Allocator::checkPoolLiveAllocations(DeviceIndex device, MempoolId_t pool,

@@ -50,6 +50,26 @@ inline void Check(unfrag_status status) {
   if (status != UNFRAG_OK) ThrowLastError();
 }
 
+[[gnu::noinline]] inline void WarnOfCurrentException() {
+  try {
+    throw;
+  } catch (const c10::Error& error) {
+    TORCH_WARN(error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    TORCH_WARN("unfrag: ", error.what());
+  }
+}
+
+// For destructors and C callbacks, where an exception would end the process.
+template <typename Action>
+void WarnOnFailure(Action action) {
+  try {
+    action();
+  } catch (...) {
+    WarnOfCurrentException();
+  }
+}
+
 inline void* FindDriverFunction(const char* name) {
   void* function = nullptr;
   C10_CUDA_CHECK(
@@ -66,7 +86,7 @@ inline unfrag_allocator* Core(DeviceIndex device) {
   return core;
 }
 
-inline bool HasOverflowed(DeviceIndex device, const void* address) {
+inline bool IsOnHost(DeviceIndex device, const void* address) {
   unfrag_block block{sizeof block};
   Check(unfrag_find_block(Core(device), address, &block));
   return block.overflowed != 0;

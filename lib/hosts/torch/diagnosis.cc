@@ -29,8 +29,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kHowTo = 
     {"destroy graphs",
      "del each torch.cuda.CUDAGraph and torch.cuda.MemPool that is done with, or give "
      "torch.cuda.graph the same pool= each time."},
-    {"the option overflow=",
-     "put overflow= in the variable UNFRAG, or give it to unfrag.torch.install()."},
+    {"overflow=on", "that first moves the activations which only autograd holds, at little cost."},
 }};
 
 std::string ListCallSites(DeviceIndex device) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "allocator.h"
+#include "spiller.h"
 
 namespace unfrag::torch_adapter {
 namespace {
@@ -67,6 +68,19 @@ const char* unfrag_torch_find_pool(int64_t device, int64_t first, int64_t second
     owner.footprint.Sample();
     *core_pool = static_cast<int64_t>(pool.core_pool);
     *captured = owner.pools.EverCaptured() ? 1 : 0;
+  });
+}
+
+const char* unfrag_torch_spill_totals(int64_t device, int64_t* copied_out, int64_t* evicted,
+                                      int64_t* evicted_after_copy, int64_t* returned,
+                                      int64_t* returned_after_copy) {
+  return ErrorOf([&] {
+    const Spiller::Totals totals = DeviceAt(device).spiller->totals();
+    *copied_out = totals.copied_out;
+    *evicted = totals.evicted;
+    *evicted_after_copy = totals.evicted_after_copy;
+    *returned = totals.returned;
+    *returned_after_copy = totals.returned_after_copy;
   });
 }
 

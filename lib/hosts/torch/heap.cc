@@ -6,6 +6,7 @@
 
 #include "diagnosis.h"
 #include "settings.h"
+#include "spiller.h"
 
 namespace unfrag::torch_adapter {
 namespace {
@@ -21,7 +22,35 @@ unfrag_status AskCore(const Block& block, unfrag_pool pool, void** address) {
   return unfrag_allocate(core, block.bytes, block.stream, &options, address);
 }
 
+void Prepare(unfrag_allocator* core, Device& device) {
+  Check(unfrag_expect_unseen_work(core));
+  const auto evict = [](void* context, const unfrag_shortage* shortage) -> int32_t {
+    Device& full = *static_cast<Device*>(context);
+    bool freed = false;
+    WarnOnFailure([&] { freed = full.heap.Relieve(full, *shortage); });
+    return freed ? 1 : 0;
+  };
+  const unfrag_evictor evictor{sizeof evictor, &device, evict};
+  uint64_t id = 0;
+  Check(unfrag_add_evictor(core, &evictor, &id));
+}
+
+[[gnu::noinline]] void TellSpiller(Device& device, size_t bytes) {
+  if (SizeClass(bytes) == kLarge) WarnOnFailure([&] { device.spiller->NoticeAllocation(); });
+}
+
 }  // namespace
+
+Device::Device(DeviceIndex device, Heap& owner)
+    : heap(owner),
+      index(device),
+      streams(device, [this](unfrag_allocator* core) { Prepare(core, *this); }),
+      pools(device, streams),
+      history(device, pools),
+      footprint(device, pools, heap.ledger()),
+      spiller(std::make_unique<Spiller>(*this)) {}
+
+Device::~Device() = default;
 
 Heap::Heap(caching::CUDAAllocator& stock)
     : stock_(stock),
@@ -33,7 +62,7 @@ Heap::Heap(caching::CUDAAllocator& stock)
 void Heap::Start(int device_count) {
   ledger_.SetDeviceCount(device_count);
   for (auto index = static_cast<int>(devices_.size()); index < device_count; ++index) {
-    devices_.push_back(std::make_unique<Device>(static_cast<DeviceIndex>(index), ledger_));
+    devices_.push_back(std::make_unique<Device>(static_cast<DeviceIndex>(index), *this));
   }
 }
 
@@ -67,6 +96,8 @@ bool Heap::Capturing() const {
   }
   ledger_.AddPlain(stream.device_index(), address, bytes, *handle);
   ReportToProfiler(owner.index, address, static_cast<int64_t>(Rounded(bytes)));
+  if (owner.spilling.load(std::memory_order_relaxed)) [[unlikely]]
+    TellSpiller(owner, bytes);
   return address;
 }
 
@@ -104,13 +135,14 @@ bool Heap::Capturing() const {
     address = WatchOverflow(device, block, address);
   }
   Enter(device, address, std::move(block));
+  if (device.spilling) TellSpiller(device, bytes);
   return address;
 }
 
 // Returns the block to use in place of the one at `address`, which may have overflowed.
 [[gnu::noinline]] void* Heap::WatchOverflow(Device& device, const Block& block, void* address) {
   unfrag_allocator* core = Core(device.index);
-  if (HasOverflowed(device.index, address) && Reclaim(device)) {
+  if (IsOnHost(device.index, address) && Reclaim(device)) {
     Check(unfrag_free(core, address));
     if (const unfrag_status status = AskCore(block, UNFRAG_DEFAULT_POOL, &address);
         status != UNFRAG_OK) {
@@ -138,6 +170,11 @@ bool Heap::Capturing() const {
   }
   Check(status);
   return address;
+}
+
+bool Heap::Relieve(Device& device, const unfrag_shortage& shortage) {
+  if (closed() || unfrag_overflow_cap(Core(device.index)) == 0) return false;
+  return Reclaim(device) || device.spiller->Relieve(shortage);
 }
 
 // Frees what the core cannot know is garbage, and says whether there was any.
@@ -216,9 +253,21 @@ void Heap::Enter(Device& device, void* address, Block block) {
   if (owner.history.active() && !ThisThread::ending()) owner.history.RecordFree(address, *block);
   if (block->source == Source::kStock) return stock_cache_.Free(address, *block);
 
+  if (block->twin.address != nullptr) FreeTwin(address, *block, /*copy_pending=*/true);
+  if (block->spilled) Check(unfrag_end_spill(Core(owner.index), address));
   if (block->ipc_token != 0) sender_.Withdraw(block->ipc_token);
   ReportToProfiler(owner.index, address, -static_cast<int64_t>(Rounded(block->bytes)));
   ReturnToCore(owner, address, *block);
+}
+
+void Heap::FreeTwin(void* address, const Block& block, bool copy_pending) {
+  unfrag_allocator* core = Core(block.device);
+  if (copy_pending) {
+    Check(unfrag_record_use(core, address, block.twin.stream));
+    Check(unfrag_record_use(core, block.twin.address, block.twin.stream));
+  }
+  if (!block.spilled) Check(unfrag_end_spill(core, block.twin.address));
+  Check(unfrag_free(core, block.twin.address));
 }
 
 void Heap::ReturnToCore(Device& device, void* address, const Block& block) {
@@ -243,6 +292,7 @@ void Heap::RecordUse(void* address, CUDAStream stream) {
   const DeviceIndex user = stream.device_index();
   const bool on_default_stream = stream.stream() == nullptr;
   const std::optional<Block> block = ledger_.Update(address, [&](Block& found) {
+    found.fixed |= user != found.device || !IsPyTorchsOwn(stream);
     if (on_default_stream && user != found.device) {
       TORCH_CHECK(user < 64, "unfrag: record_stream supports 64 devices at most");
       found.other_default_streams |= uint64_t{1} << user;
@@ -298,7 +348,7 @@ caching::ShareableHandle Heap::Share(void* address) {
   TORCH_CHECK(block, "unfrag: only tensors that PyTorch allocated can be sent to another process");
   if (block->source == Source::kStock) return stock_.shareIpcHandle(address);
   // The export itself comes later, in another thread, where only the receiver would see it fail.
-  TORCH_CHECK(!HasOverflowed(block->device, address),
+  TORCH_CHECK(!IsOnHost(block->device, address),
               "unfrag: this tensor cannot be sent to another process: it has overflowed into host "
               "memory. Send it with .cpu(), or make it inside unfrag.no_overflow()");
   return {0, sender_.Offer(block->ipc_token, block->device, address)};

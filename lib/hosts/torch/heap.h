@@ -18,21 +18,23 @@
 
 namespace unfrag::torch_adapter {
 
-struct Device {
-  Device(DeviceIndex device, Ledger& ledger)
-      : index(device),
-        streams(device),
-        pools(device, streams),
-        history(device, pools),
-        footprint(device, pools, ledger) {}
+class Heap;
+class Spiller;
 
+struct Device {
+  Device(DeviceIndex device, Heap& owner);
+  ~Device();
+
+  Heap& heap;
   const DeviceIndex index;
   Streams streams;
   Pools pools;
   History history;
   Footprint footprint;
+  const std::unique_ptr<Spiller> spiller;
   std::atomic<double> memory_fraction = 1.0;
   std::atomic<bool> watching_overflow = false;
+  std::atomic<bool> spilling = false;  // Whether it has spilled lately.
 };
 
 // The life of a block, from allocation to free, on all devices.
@@ -50,13 +52,21 @@ class Heap {
   void* Allocate(size_t bytes, CUDAStream stream);
   // Makes a block of a checkpoint live again.
   void Restore(void* address, const Block& block);
+  // Puts a block of the core on the books.
+  void Enter(Device& device, void* address, Block block);
   void Free(void* address);
+  // Unless the block's stream is ordered after the copy, neither is reused until that has ended.
+  void FreeTwin(void* address, const Block& block, bool copy_pending);
   void RecordUse(void* address, CUDAStream stream);
   // Gives the device's free memory back to the driver.
   void Trim(Device& device);
   // Gives back that much of it, if there is as much.
   void GiveBack(Device& device, uint64_t bytes);
   caching::ShareableHandle Share(void* address);
+
+  // Frees memory for a request that does not fit, and says whether to try it again.
+  bool Relieve(Device& device, const unfrag_shortage& shortage);
+  bool Capturing() const;
 
   void AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer);
 
@@ -72,11 +82,9 @@ class Heap {
   void* WatchOverflow(Device& device, const Block& block, void* address);
   void* RetryOrFail(Device& device, const Block& block, unfrag_pool pool, unfrag_status status);
   void FreeUnusual(void* address);
-  bool Capturing() const;
   bool Reclaim(Device& device);
   [[noreturn]] void FailForLackOfMemory(Device& device, const Block& block,
                                         const std::string& diagnosis);
-  void Enter(Device& device, void* address, Block block);
   void ReturnToCore(Device& device, void* address, const Block& block);
   void ReportToProfiler(DeviceIndex device, void* address, int64_t change);
   void ReportToActiveProfiler(DeviceIndex device, void* address, int64_t change);

@@ -90,10 +90,10 @@ void History::RecordAllocation(void* address, const Block& block) {
   TellTrackersOfSegment(TraceEntry::SEGMENT_ALLOC, address, block);
   TraceEntry entry =
       MakeEntry(TraceEntry::ALLOC, address, block.bytes, block.stream, block.pool, block.stack);
-  if (block.source == Source::kCore && SizeClass(block.bytes) == kLarge &&
-      HasOverflowed(device_, address)) {
+  if (block.source == Source::kCore && IsOnHost(device_, address)) {
     if (!entry.user_metadata_.empty()) entry.user_metadata_ += "; ";
-    entry.user_metadata_ += "overflowed into host memory";
+    entry.user_metadata_ +=
+        block.spilled ? "spilled to host memory" : "overflowed into host memory";
   }
   Record(std::move(entry));
 }

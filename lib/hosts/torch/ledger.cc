@@ -91,6 +91,14 @@ Ledger::Blocks Ledger::InPool(DeviceIndex device, MempoolId_t pool) {
   return found;
 }
 
+void Ledger::FixAll() {
+  for (Shard& shard : shards_) {
+    std::lock_guard lock(shard.lock);
+    shard.MoveAllToTable();
+    for (auto& [address, block] : shard.table) block.fixed = true;
+  }
+}
+
 size_t Ledger::AllocatedBytes(DeviceIndex device) {
   std::lock_guard lock(shards_[device].lock);
   return shards_[device].counters.allocated_bytes();

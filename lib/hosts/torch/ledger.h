@@ -17,6 +17,12 @@
 
 namespace unfrag::torch_adapter {
 
+// A copy of a block on the other side of the link, and the stream that makes it. See mover.h.
+struct Twin {
+  void* address = nullptr;
+  cudaStream_t stream = nullptr;
+};
+
 struct Block {
   size_t bytes = 0;  // As requested.
   cudaStream_t stream = nullptr;
@@ -24,8 +30,11 @@ struct Block {
   DeviceIndex device = 0;
   Source source = Source::kCore;
   bool external_stream = false;
+  bool fixed = false;    // Its address is in use where the adapter cannot see, so it never spills.
+  bool spilled = false;  // It is in host memory until the backward pass needs it.
   uint64_t other_default_streams = 0;  // A bit for each device whose default stream uses it.
   uint64_t ipc_token = 0;
+  Twin twin;
   Stack stack;
 };
 
@@ -66,6 +75,8 @@ class Ledger {
   // Like Find, but for any address inside a block. Looks at every block.
   std::optional<Block> FindContaining(const void* address);
   Blocks InPool(DeviceIndex device, MempoolId_t pool);
+  // Marks every live block as fixed.
+  void FixAll();
 
   size_t AllocatedBytes(DeviceIndex device);
   void WriteTo(DeviceIndex device, caching::DeviceStats& stats);

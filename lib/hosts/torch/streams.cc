@@ -6,11 +6,19 @@
 
 namespace unfrag::torch_adapter {
 
+CudaEvent MakeEvent() {
+  cudaEvent_t event = nullptr;
+  C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  return CudaEvent(event);
+}
+
 void Streams::Attach(CUDAStream stream) {
   std::lock_guard lock(mutex_);
   if (FindAttached(stream) != nullptr) return;
-  core_ = Core(device_);
-  Check(unfrag_expect_unseen_work(core()));
+  if (core() == nullptr) {
+    prepare_(Core(device_));
+    core_ = Core(device_);
+  }
   Check(unfrag_attach_stream(core(), stream));
   attached_.insert(stream);
   handles_.at(stream.id()) = stream;
@@ -20,8 +28,7 @@ void Streams::Attach(CUDAStream stream) {
 bool Streams::NoticeNew(CUDAStream stream) {
   Attach(c10::cuda::getDefaultCUDAStream(device_));
   NoticeSideStreams();
-  // PyTorch's own have a small odd id. An external stream's is its handle, which may be theirs.
-  if (stream.id() % 2 == 1 && static_cast<size_t>(stream.id()) < kIdLimit) Attach(stream);
+  if (IsPyTorchsOwn(stream)) Attach(stream);
   if (IsAttached(stream)) return true;
   // Its library may capture at any time. The name is one that no stream has, so that the stream's
   // own blocks still get fences.
@@ -38,6 +45,12 @@ bool Streams::NoticeNew(CUDAStream stream) {
 bool Streams::IsAttached(cudaStream_t stream) const {
   std::lock_guard lock(mutex_);
   return attached_.contains(stream);
+}
+
+std::vector<cudaStream_t> Streams::All() {
+  NoticeSideStreams();
+  std::lock_guard lock(mutex_);
+  return {attached_.begin(), attached_.end()};
 }
 
 void Streams::Park(void* block, cudaStream_t stream) {
@@ -69,12 +82,10 @@ void Streams::WaitForDefaultStreams(cudaStream_t stream, uint64_t devices) const
   for (; devices != 0; devices &= devices - 1) {
     const auto other = static_cast<DeviceIndex>(std::countr_zero(devices));
     c10::DeviceGuard guard({c10::kCUDA, other});
-    cudaEvent_t event = nullptr;
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-    const std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)> owner(event, cudaEventDestroy);
-    C10_CUDA_CHECK(cudaEventRecord(event, nullptr));
+    const CudaEvent event = MakeEvent();
+    C10_CUDA_CHECK(cudaEventRecord(event.get(), nullptr));
     guard.reset_device({c10::kCUDA, device_});
-    C10_CUDA_CHECK(cudaStreamWaitEvent(stream, event, 0));
+    C10_CUDA_CHECK(cudaStreamWaitEvent(stream, event.get(), 0));
   }
 }
 

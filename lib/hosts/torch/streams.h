@@ -3,6 +3,8 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <unordered_map>
 #include <unordered_set>
@@ -13,12 +15,28 @@
 
 namespace unfrag::torch_adapter {
 
+// PyTorch's own streams have the id zero, or a small odd one. An external stream's is its handle.
+inline constexpr size_t kStreamIdLimit = 2048;
+inline bool IsPyTorchsOwn(CUDAStream stream) {
+  const auto id = static_cast<size_t>(stream.id());
+  return id == 0 || (id % 2 == 1 && id < kStreamIdLimit);
+}
+
+struct DestroyEvent {
+  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
+};
+using CudaEvent = std::unique_ptr<CUevent_st, DestroyEvent>;
+// On the current device.
+CudaEvent MakeEvent();
+
 // The streams of one device. PyTorch never destroys its own, so they are attached to the core,
 // which puts them under the rule for undeclared uses. An external stream may be destroyed at any
 // time, so it is touched only while PyTorch is using it.
 class Streams {
  public:
-  explicit Streams(DeviceIndex device) : device_(device) {}
+  // `prepare` is called once, with the core, before the first stream is attached to it.
+  Streams(DeviceIndex device, std::function<void(unfrag_allocator*)> prepare)
+      : device_(device), prepare_(std::move(prepare)) {}
 
   // The handle of a stream of PyTorch's that is attached already, and otherwise null.
   const cudaStream_t* FindAttached(CUDAStream stream) const {
@@ -36,6 +54,8 @@ class Streams {
       AttachSideStreams();
   }
   bool IsAttached(cudaStream_t stream) const;
+  // Those of PyTorch's own that may have work.
+  std::vector<cudaStream_t> All();
 
   // Puts off freeing a block until its external stream is known to exist.
   void Park(void* block, cudaStream_t stream);
@@ -49,19 +69,18 @@ class Streams {
   void WaitForDefaultStreams(cudaStream_t stream, uint64_t devices) const;
 
  private:
-  static constexpr size_t kIdLimit = 2048;  // Above the ids of PyTorch's own streams.
-
   bool NoticeNew(CUDAStream stream);
   void AttachSideStreams();
   void Attach(CUDAStream stream);
 
   const DeviceIndex device_;
+  const std::function<void(unfrag_allocator*)> prepare_;
   std::atomic<unfrag_allocator*> core_ = nullptr;
   std::atomic<bool> any_external_ = false;
   std::mutex side_streams_mutex_;
   SideStreams side_streams_{device_};
-  std::array<std::atomic<bool>, kIdLimit> noticed_{};
-  std::array<cudaStream_t, kIdLimit> handles_{};
+  std::array<std::atomic<bool>, kStreamIdLimit> noticed_{};
+  std::array<cudaStream_t, kStreamIdLimit> handles_{};
 
   mutable std::mutex mutex_;
   std::unordered_set<cudaStream_t> attached_;

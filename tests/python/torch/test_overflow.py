@@ -1,10 +1,12 @@
 """The option `overflow`, on a device of 256 MiB."""
 
+import os
+import re
 import warnings
 
 import pytest
 import torch
-from harness import MIB, assert_sound, empty, is_marked, mark, set_capacity
+from harness import MIB, Child, assert_sound, empty, is_marked, mark, set_capacity
 from test_streams import external_stream
 
 import unfrag.torch
@@ -88,12 +90,33 @@ def test_history_and_snapshots_mark_what_has_overflowed():
     assert [pools[tensor.data_ptr()] for tensor in tensors] == [(0, 0), (0, 0x686F7374)]
 
 
-def test_the_error_names_the_option():
-    unfrag.torch.install()
-    set_capacity(256 * MIB)
-    kept = empty(128 * MIB)
-    with pytest.raises(torch.OutOfMemoryError, match=r"(?s)overflow=1GiB.*variable UNFRAG"):
-        empty(kept.nbytes + MIB * 64)
+def test_the_lines_that_the_errors_give_to_paste_work():
+    def train(setting):
+        os.environ["UNFRAG"] = setting
+        unfrag.torch.install()
+        set_capacity(256 * MIB)
+        x = torch.zeros(2 * MIB, device="cuda", requires_grad=True)
+        try:
+            for _ in range(64):
+                x = x.exp()
+            x.sum().backward()
+        except torch.OutOfMemoryError as error:
+            return re.search(r"(?m)^ +UNFRAG=(\S+)$", str(error))[1]
+        return "finished"
+
+    assert Child(train, "").result() == "overflow=on"
+    assert Child(train, "overflow=on").result() == "finished"
+    assert Child(train, Child(train, "overflow=64MiB").result()).result() == "finished"
+
+
+def test_small_blocks_survive_a_step_that_overflows():
+    start()
+    weights = empty(200 * MIB)
+    for _ in range(3):
+        activations = [empty(size) for _ in range(20) for size in [10 * MIB] + [MIB // 2] * 12]
+        assert on_host() > 0 and is_marked(mark(activations[-1], 1), 1) and weights.nbytes
+        del activations
+    assert_sound()
 
 
 def test_a_batch_size_search_sees_the_device_alone():

@@ -26,21 +26,21 @@ import unfrag
 def test_levels_peaks_and_resets(api):
     small, large = empty(1000), empty(40 * MIB)
     assert api.memory_allocated() == 1024 + 40 * MIB
-    assert api.memory_reserved() == 50 * MIB
+    assert api.memory_reserved() == 42 * MIB
 
     del large
-    assert (api.memory_allocated(), api.memory_reserved()) == (1024, 50 * MIB)
+    assert (api.memory_allocated(), api.memory_reserved()) == (1024, 42 * MIB)
     api.empty_cache()
     assert api.memory_reserved() == 2 * MIB
-    assert (api.max_memory_allocated(), api.max_memory_reserved()) == (1024 + 40 * MIB, 50 * MIB)
+    assert (api.max_memory_allocated(), api.max_memory_reserved()) == (1024 + 40 * MIB, 42 * MIB)
 
     stats = api.memory_stats()
     assert stats["requested_bytes.small_pool.current"] == small.nbytes
     assert stats["reserved_bytes.small_pool.current"] == 2 * MIB
-    assert stats["reserved_bytes.large_pool.peak"] == 48 * MIB
-    assert stats["reserved_bytes.all.allocated"] == 50 * MIB
-    assert stats["reserved_bytes.all.freed"] == 48 * MIB
-    assert (stats["num_device_alloc"], stats["num_device_free"]) == (4, 3)
+    assert stats["reserved_bytes.large_pool.peak"] == 40 * MIB
+    assert stats["reserved_bytes.all.allocated"] == 42 * MIB
+    assert stats["reserved_bytes.all.freed"] == 40 * MIB
+    assert (stats["num_device_alloc"], stats["num_device_free"]) == (11, 10)
 
     api.reset_peak_memory_stats()
     assert (api.max_memory_allocated(), api.max_memory_reserved()) == (1024, 2 * MIB)

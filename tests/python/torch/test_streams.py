@@ -106,7 +106,7 @@ def test_only_the_streams_that_pytorch_has_handed_out_are_polled():
     calls_to_trim()
     alone = calls_to_trim()
     first = torch.cuda.Stream()
-    assert calls_to_trim() < alone + 16
+    assert calls_to_trim() < alone + 32, "there are 32 streams of each priority"
     assert torch.cuda.Stream().stream_id == first.stream_id + 32, "the turn has changed"
 
 

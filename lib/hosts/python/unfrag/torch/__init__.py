@@ -4,5 +4,6 @@ from unfrag.torch._growable import GrowableTensor
 from unfrag.torch._install import install
 from unfrag.torch._install import take_over as _take_over  # noqa: F401
 from unfrag.torch._sleep import sleep, wake
+from unfrag.torch._spill import SpillStats, spill_stats
 
-__all__ = ["GrowableTensor", "install", "sleep", "wake"]
+__all__ = ["GrowableTensor", "SpillStats", "install", "sleep", "spill_stats", "wake"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from unfrag.torch import _adapter
+from unfrag.torch import _adapter, _spill
 
 _LISTED_SITES = 5
 # Installed packages, Python's own library, and code that PyTorch generates.
@@ -18,6 +18,7 @@ _LIBRARY_FILE = re.compile(
 
 def register() -> None:
     _adapter.call("set_call_site_lister", ctypes.cast(_write_list, ctypes.c_void_p).value or 0)
+    _spill.register()
 
 
 @ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_int64, ctypes.c_void_p, ctypes.c_size_t)  # type: ignore[untyped-decorator]

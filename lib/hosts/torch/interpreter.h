@@ -1,0 +1,46 @@
+#ifndef UNFRAG_TORCH_ADAPTER_INTERPRETER_H_
+#define UNFRAG_TORCH_ADAPTER_INTERPRETER_H_
+
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/saved_variable.h>
+
+#include <mutex>
+#include <vector>
+
+// The two things about autograd's graph that PyTorch tells only Python: where the graphs are, and
+// which tensors a node has saved. Only functions written in C are called, so no signal handler,
+// tracer or other Python thread runs meanwhile.
+namespace unfrag::torch_adapter::interpreter {
+
+// False in a program with no Python, and once Python has shut down. Everything below needs it.
+bool Available();
+
+// Waits with the GIL released, so that the mutex's holder may take the GIL.
+std::unique_lock<std::mutex> Lock(std::mutex& mutex);
+
+// While one lives, no Python code runs on any thread. They nest.
+class Pause {
+ public:
+  Pause();
+  ~Pause();
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+
+ private:
+  const int gil_;
+  const bool collector_was_on_;
+  const at::impl::TorchFunctionDisabledState overrides_;
+};
+
+// How many of the garbage collector's generations to look through.
+enum class Reach { kNewest, kYoung, kAll };
+
+// The results of these two are valid until the Pause ends.
+std::vector<c10::TensorImpl*> FindTensors(const Pause&, Reach reach);
+std::vector<const torch::autograd::SavedVariable*> SavedVariablesOf(const Pause&,
+                                                                    torch::autograd::Node& node);
+
+}  // namespace unfrag::torch_adapter::interpreter
+
+#endif  // UNFRAG_TORCH_ADAPTER_INTERPRETER_H_

@@ -1,0 +1,1 @@
+"""Counts the bytes that spilling moves, on the simulator."""
