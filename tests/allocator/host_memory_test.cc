@@ -32,7 +32,7 @@ TEST_F(HostMemoryTest, TheAutomaticCapIsHalfOfWhatIsLeftSharedAmongTheRanks) {
 
 TEST_F(HostMemoryTest, AtTheCapTheErrorCountsTheHostsShareAndGivesACapThatWorks) {
   for (const bool raised : {false, true}) {
-    StartOn("", raised ? "overflow=4GiB" : "overflow=2GiB");
+    StartOn("taken=64MiB", raised ? "overflow=4GiB" : "overflow=2GiB");
     Keep(768 * kMiB);
     Keep(1536 * kMiB);
     const std::string error = ErrorFor(768 * kMiB);
@@ -41,10 +41,16 @@ TEST_F(HostMemoryTest, AtTheCapTheErrorCountsTheHostsShareAndGivesACapThatWorks)
     } else {
       EXPECT_TRUE(Mentions(error, "to help: raise the cap"));
       EXPECT_TRUE(Mentions(error, "need 3.00 GiB"));
-      EXPECT_TRUE(Mentions(error, "UNFRAG=overflow=4GiB\n"));
+      EXPECT_TRUE(Mentions(error, "UNFRAG=overflow=4GiB"));
     }
     StartOver();
   }
+}
+
+TEST_F(HostMemoryTest, TheCapIsBlamedBeforeTheCudaContext) {
+  StartOn("taken=256MiB", "overflow=64MiB");
+  Keep(Must(allocator().LargestAllocation()));
+  EXPECT_TRUE(Mentions(ErrorFor(128 * kMiB), "to help: raise the cap"));
 }
 
 TEST_F(HostMemoryTest, AHostThatRunsOutBelowTheCapIsBlamedInstead) {

@@ -59,7 +59,7 @@ TEST_F(HostLimitsTest, EachRankOrVisibleGpuTakesAShare) {
   const auto with = [&](const char* name, const char* value) {
     unsetenv("CUDA_VISIBLE_DEVICES");
     setenv(name, value, 1);
-    const int sharers = CountHostSharers(root_);
+    const auto sharers = static_cast<int>(CountHostSharers(root_));
     unsetenv(name);
     return sharers;
   };

@@ -1,5 +1,7 @@
 #include "lib/core/base/host_limits.h"
 
+#include <glob.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
@@ -38,11 +40,11 @@ std::optional<Bytes> LeftInCgroup(const std::filesystem::path& group, bool versi
   std::optional<Bytes> limit = read(version2 ? "max" : "limit_in_bytes");
   if (const auto high = read("high")) limit = std::min(*high, limit.value_or(*high));
   if (!limit) return std::nullopt;
-  Bytes used = read(version2 ? "current" : "usage_in_bytes").value_or(Bytes());
-  for (const char* cache : {"active_file", "inactive_file"})
-    used =
-        used.Beyond(read("stat", absl::StrCat(version2 ? "" : "total_", cache)).value_or(Bytes()));
-  return limit->Beyond(used);
+  const auto cache = [&](const std::string& kind) {
+    return read("stat", (version2 ? "" : "total_") + kind).value_or(Bytes());
+  };
+  const Bytes used = read(version2 ? "current" : "usage_in_bytes").value_or(Bytes());
+  return limit->Beyond(used.Beyond(cache("active_file") + cache("inactive_file")));
 }
 
 }  // namespace
@@ -88,24 +90,19 @@ int NearestNodeWithMemory(int node, const std::filesystem::path& root) {
   return nearest ? nearest->second : node;
 }
 
-int CountHostSharers(const std::filesystem::path& root) {
-  int sharers = 0;
-  std::error_code unreadable;
-  for (const auto& entry : std::filesystem::directory_iterator(root / "dev", unreadable)) {
-    const std::string name = entry.path().filename();
-    if (name.starts_with("nvidia") && name.size() > 6 && absl::ascii_isdigit(name[6])) ++sharers;
-  }
+uint64_t CountHostSharers(const std::filesystem::path& root) {
+  glob_t gpus = {};
+  glob((root / "dev/nvidia[0-9]*").c_str(), 0, nullptr, &gpus);
+  auto sharers = static_cast<int64_t>(gpus.gl_pathc);
+  globfree(&gpus);
   if (const char* visible = secure_getenv("CUDA_VISIBLE_DEVICES"))
-    sharers =
-        std::min(sharers, 1 + static_cast<int>(std::ranges::count(std::string(visible), ',')));
+    sharers = std::min(sharers, 1 + std::ranges::count(std::string_view(visible), ','));
   for (const char* name : {"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
-                           "SLURM_STEP_TASKS_PER_NODE"}) {
-    // Slurm's reads like "8(x2),4", with the largest first.
+                           "SLURM_STEP_TASKS_PER_NODE" /* As in "8(x2),4". */}) {
     if (const char* ranks = secure_getenv(name))
-      sharers =
-          static_cast<int>(std::clamp<int64_t>(std::strtol(ranks, nullptr, 10), sharers, 4096));
+      sharers = std::max(sharers, std::strtol(ranks, nullptr, 10));
   }
-  return std::max(sharers, 1);
+  return std::max<int64_t>(sharers, 1);
 }
 
 bool IsWsl(const std::filesystem::path& root) {

@@ -20,7 +20,7 @@ HostLimit ReadHostLimit(int node, const std::filesystem::path& root = "/");
 int NearestNodeWithMemory(int node, const std::filesystem::path& root = "/");
 // How many allocators may draw on that memory: one for each rank on this machine, or for each GPU
 // that this process can see.
-int CountHostSharers(const std::filesystem::path& root = "/");
+uint64_t CountHostSharers(const std::filesystem::path& root = "/");
 bool IsWsl(const std::filesystem::path& root = "/");
 
 }  // namespace unfrag::internal

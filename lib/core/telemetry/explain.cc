@@ -16,11 +16,6 @@ uint64_t RoomToGrow(const Situation& situation) {
   return std::min(usage.capacity_bytes - held, usage.unclaimed_bytes);
 }
 
-// A floor, since the job has got no further.
-uint64_t NeededBytes(const Situation& situation, uint64_t request_bytes) {
-  return situation.usage.live_bytes + situation.stats.overflow_live_bytes + request_bytes;
-}
-
 // The report's page and docs/out-of-memory.md name the parts in the same words.
 std::string DescribeUsage(const Situation& situation) {
   const Usage& usage = situation.usage;
@@ -67,16 +62,12 @@ std::string DescribeUsage(const Situation& situation) {
 // Each kind of block has chunks of its own, so a kind that holds few cannot be to blame.
 const char* AdviseOnStranding(const Situation& situation) {
   const Stats& stats = situation.stats;
-  const uint64_t stranded = situation.usage.stranded_bytes;
-  if (stats.small_chunk_bytes >= stranded / 2) {
+  if (stats.small_chunk_bytes >= situation.usage.stranded_bytes / 2) {
     return "free the small long-lived blocks that keep chunks part-used, or allocate them together "
            "or in a pool of their own. Remapping moves only wholly free chunks.";
   }
-  if (stats.growable_bytes + stats.dedicated_bytes >= situation.usage.live_bytes / 2) {
-    return stats.growable_bytes >= stats.dedicated_bytes
-               ? "use fewer and larger growable buffers: each holds whole chunks, however small."
-               : "use fewer and larger dedicated blocks: each holds whole chunks, however small.";
-  }
+  if (stats.growable_bytes + stats.dedicated_bytes >= situation.usage.live_bytes / 2)
+    return "use fewer and larger growable buffers or dedicated blocks: each holds whole chunks.";
   return "allocate long-lived blocks together or in a pool of their own, or lower the option "
          "chunk: each gap between live blocks strands up to a chunk at either end.";
 }
@@ -87,26 +78,21 @@ bool CapIsReached(const Situation& situation, uint64_t request_bytes) {
          situation.stats.overflow_bytes + request_bytes + (4 << 20) > situation.overflow_cap_bytes;
 }
 
-// The rest of the step needs more, so this leaves room for half as much again.
-std::string AdviseOnCap(const Situation& situation, uint64_t request_bytes) {
-  const uint64_t needed = NeededBytes(situation, request_bytes);
-  const uint64_t wanted = needed + needed / 2;
-  const uint64_t cap = std::max(wanted - std::min(wanted, situation.usage.capacity_bytes),
-                                situation.stats.overflow_bytes + request_bytes);
-  return absl::StrCat(
-      "raise the cap on overflow, or use less memory: the "
-      "live blocks and this request need ",
-      FormatSize(needed),
-      " of device and host memory. Under PyTorch or CuPy, try\n  UNFRAG=overflow=", (cap >> 30) + 1,
-      "GiB");
-}
-
 // The cause that holds the most memory, if that would cover the shortfall. Otherwise the job is
 // simply too large.
 std::string Advise(const Situation& situation, uint64_t request_bytes) {
   const Usage& usage = situation.usage;
   if (request_bytes > usage.device_bytes + situation.overflow_cap_bytes)
     return "check the size: it is more than the whole device.";
+  const uint64_t needed = usage.live_bytes + situation.stats.overflow_live_bytes + request_bytes;
+  if (CapIsReached(situation, request_bytes)) {
+    // The rest of the step needs more, so this leaves room for half as much again.
+    const uint64_t cap = needed + needed / 2 - usage.live_bytes;
+    return absl::StrFormat(
+        "raise the cap. Overflow is on, but its cap is reached: the live blocks and this request "
+        "need %s in all. Under PyTorch or CuPy, run with\n  UNFRAG=overflow=%dGiB",
+        FormatSize(needed), (cap >> 30) + 1);
+  }
   const uint64_t room = RoomToGrow(situation);
   if (request_bytes <= usage.idle_bytes + usage.pending_bytes + room) {
     if (!situation.remap) return "turn remapping on: enough memory is free, but in pieces.";
@@ -146,11 +132,10 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
       !usual_stranding) {
     return largest.cure;
   }
-  if (CapIsReached(situation, request_bytes)) return AdviseOnCap(situation, request_bytes);
   return absl::StrCat(
       "use less memory, for example with a smaller batch: the live blocks and this request need ",
-      FormatSize(NeededBytes(situation, request_bytes)), ", and the device can hold ",
-      FormatSize(usage.capacity_bytes), " of that.");
+      FormatSize(needed), ", and the device can hold ", FormatSize(usage.capacity_bytes),
+      " of that.");
 }
 
 std::string AdviseOnOverflow(const Situation& situation, uint64_t request_bytes) {
@@ -161,9 +146,8 @@ std::string AdviseOnOverflow(const Situation& situation, uint64_t request_bytes)
     case Situation::Overflow::kSuspended:
       return "\nOverflow into host memory is suspended by a scope without overflow.";
     case Situation::Overflow::kAllowed:
-      return CapIsReached(situation, request_bytes)
-                 ? "\nOverflow could not serve it either: its cap is reached."
-                 : "\nOverflow could not serve it either: the host has no memory left.";
+      if (CapIsReached(situation, request_bytes)) break;
+      return "\nOverflow could not serve it either: the host has no memory left.";
     case Situation::Overflow::kBarred:
       break;
   }
