@@ -90,7 +90,7 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
     const uint64_t cap = needed + needed / 2 - usage.live_bytes;
     return absl::StrFormat(
         "raise the cap. Overflow is on, but its cap is reached: the live blocks and this request "
-        "need %s in all. Under PyTorch or CuPy, run with\n  UNFRAG=overflow=%dGiB",
+        "need %s in all. Run a Python program with\n  UNFRAG=overflow=%dGiB",
         FormatSize(needed), (cap >> 30) + 1);
   }
   const uint64_t room = RoomToGrow(situation);
@@ -141,8 +141,8 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
 std::string AdviseOnOverflow(const Situation& situation, uint64_t request_bytes) {
   switch (situation.overflow) {
     case Situation::Overflow::kOff:
-      return "\nWith the option overflow, the job would go on in host memory, more slowly. Under "
-             "PyTorch or CuPy, run it with\n  UNFRAG=overflow=on";
+      return "\nWith the option overflow, the job would go on in host memory, more slowly. Run a "
+             "Python program with\n  UNFRAG=overflow=on";
     case Situation::Overflow::kSuspended:
       return "\nOverflow into host memory is suspended by a scope without overflow.";
     case Situation::Overflow::kAllowed:
