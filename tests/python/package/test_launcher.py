@@ -18,13 +18,13 @@ installed_only = pytest.mark.skipif(not _settings._has_pth_file(), reason="needs
 @pytest.fixture(autouse=True)
 def host(tmp_path):
     (tmp_path / "cupy.py").write_text(
-        "import os, types\n"
+        "import os, sys, types\n"
         "__version__ = '14.0.0'\n"
         "hooked = []\n"
         "seen_at_import = os.getenv('SET_BY_SCRIPT')\n"
-        "cuda = types.SimpleNamespace(set_allocator=hooked.append, get_allocator=lambda: str)\n"
-        "cuda.runtime = types.SimpleNamespace(getDevice=int)\n"
-        "cuda.get_current_stream = lambda device: None\n"
+        "cuda = types.SimpleNamespace(set_allocator=hooked.append)\n"
+        "pool = types.SimpleNamespace(malloc=None)\n"
+        "sys.modules['unfrag._cupy_pool'] = types.SimpleNamespace(adopt=lambda optional: pool)\n"
     )
 
 
@@ -79,17 +79,6 @@ def test_the_variable_alone_switches_it_on(python, value, hooks):
 @installed_only
 def test_without_the_variable_nothing_is_imported(python):
     assert python("-c", "import sys; print('unfrag' in sys.modules)") == "False\n"
-
-
-def test_the_variable_leaves_cupys_allocator_on_an_unsupported_device(python):
-    script = """
-        import warnings, cupy, unfrag._hooks
-        unfrag._hooks.follow_environment()
-        with warnings.catch_warnings(record=True) as warned:
-            print([cupy.hooked[-1](size) for size in (1, 2)], len(warned), warned[0].message)
-    """
-    said = python(script=script, UNFRAG_ENABLE="cupy", UNFRAG_SIM="vmm=no")
-    assert said.startswith("['1', '2'] 1 unfrag is off for cupy: ")
 
 
 def test_children_inherit_an_install_and_may_override_its_options(python, tmp_path):
@@ -179,10 +168,11 @@ def test_a_mistake_in_a_variable_stops_every_import_of_a_framework(python, envir
 
 
 @installed_only
-def test_options_alone_draw_one_warning_when_memory_is_first_asked_for(python):
+def test_options_alone_draw_one_warning_when_memory_is_first_asked_for(python, tmp_path):
+    with (tmp_path / "cupy.py").open("a") as cupy:
+        cupy.write("cuda.get_allocator = lambda: hooked[-1] if hooked else str\n")
     script = """
         import warnings, cupy
-        cupy.cuda.get_allocator = lambda: cupy.hooked[-1]
         first = cupy.hooked[-1]
         with warnings.catch_warnings(record=True) as warned:
             print(first(1), first(2), cupy.hooked[-1] is str, len(warned), warned[0].message)

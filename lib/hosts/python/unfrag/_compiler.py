@@ -209,7 +209,10 @@ def _run_compiler(pytorch: Pytorch, library: Path) -> list[str]:
             f"{shlex.join(command)}\n{done.stderr[:4000]}"
         )
     names = re.findall(r"\S*/include/(\S+)", dependencies.read_text(errors="replace"))
-    return sorted(name for name in set(names) if (pytorch.include / name).is_file())
+    # Reading the thousands of operators' headers would slow each start. They define no layout, and
+    # a changed signature is a missing symbol at load.
+    names = [name for name in set(names) if not name.startswith("ATen/ops/")]
+    return sorted(name for name in names if (pytorch.include / name).is_file())
 
 
 def _check_untested(pytorch: Pytorch, library: Path) -> None:
