@@ -81,7 +81,7 @@ wheel() (
   ls "$scratch"/wheel/*.whl
 )
 
-needs_image() { needs_wheel && needs_torch_newest; }
+needs_image() { needs_torch_newest; }
 stage_image() {
   local python path
   python=$(torch_python newest)
@@ -121,7 +121,7 @@ test_torch() {
   UNFRAG_WHEEL=$UNFRAG_WHEEL tests/python/torch/run "$@"
 }
 needs_torch_oldest() { torch_python 2.11; }
-needs_torch_newest() { torch_python newest; }
+needs_torch_newest() { torch_python newest && needs_wheel; }
 stage_torch_oldest() { test_torch 2.11; }
 stage_torch_newest() { test_torch newest; }
 
