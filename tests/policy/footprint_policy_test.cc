@@ -75,14 +75,5 @@ TEST(FootprintPolicyTest, RemappingDoesNotWidenTheSlack) {
   EXPECT_EQ(mark(), before);
 }
 
-TEST(FootprintPolicyTest, MappingsAreRestoredOnlyUnderPressureAndAfterNewChurn) {
-  FootprintPolicy policy = PolicyOf("");
-  policy.NoteChurn(GiBs(1));
-  EXPECT_FALSE(policy.TakeTurnToRestoreMappings());
-  policy.NotePressure();
-  EXPECT_TRUE(policy.TakeTurnToRestoreMappings());
-  EXPECT_FALSE(policy.TakeTurnToRestoreMappings());
-}
-
 }  // namespace
 }  // namespace unfrag::internal

@@ -73,6 +73,13 @@ TEST_F(LadderTest, CheapStepsComeFirst) {
                           "wait for the oldest", "map to the limit", "trade", "wait on the host"));
 }
 
+TEST_F(LadderTest, OnAFullDeviceAWaitForARangeComesBeforeARemap) {
+  figures_.held = figures_.capacity;
+  serving_step_ = "wait for a range";
+  Climb();
+  EXPECT_THAT(steps_, Not(Contains("map within the marks")));
+}
+
 TEST_F(LadderTest, ItEndsAtTheStepThatServes) {
   serving_step_ = "map to the limit";
   EXPECT_EQ(Climb(), Ladder::Outcome::kOver);

@@ -8,7 +8,6 @@
 #include "absl/algorithm/container.h"
 #include "lib/core/allocator/usage.h"
 #include "lib/core/base/status.h"
-#include "lib/core/compaction/plan.h"
 
 namespace unfrag::internal {
 
@@ -54,7 +53,6 @@ absl::Status Backing::EndCapture(Stream stream) {
 }
 
 void Backing::Maintain() {
-  if (policy_.TakeTurnToRestoreMappings()) RestoreOriginalMappings();
   Shrink().IgnoreError();
   RestoreReserve(Patience::kNeverWait).IgnoreError();
 }
@@ -146,27 +144,6 @@ bool Backing::HasFreeChunks(Location location) const {
 absl::Status Backing::GiveBack(Bytes keep) {
   UNFRAG_TRY(reclaimer_.ReleaseChunks(keep, Location::kDevice));
   return reclaimer_.ReleaseChunks(Bytes(), Location::kHost);
-}
-
-// It takes no driver call.
-void Backing::RestoreOriginalMappings() {
-  Heap& heap = parts_.heap;
-  const ArenaRef arena = heap.ArenaFor(PoolId::kDefault, kMaxBytes);
-
-  ChunkTable& table = chunks_.table();
-  const Donors free_chunks(
-      heap.Copy(arena, {.pending = arena.chunk_size(), .settled = arena.chunk_size()}), table,
-      arena.kind, /*taker=*/std::nullopt);
-  std::vector<Relocation> moves =
-      PlanOriginalMappings(heap.Copy(arena, {.holes = true}), free_chunks, table);
-  heap.Relocate(moves);
-  for (const Relocation& move : moves) {
-    reclaimer_.MoveOut({move.from});
-    for (Address slot = move.to.begin; slot < move.to.end; slot += arena.chunk_size())
-      table.MoveIn(slot);
-    parts_.counters.Update([&](Stats& stats) { stats.remapped_bytes += move.to.size().count(); });
-    parts_.journal.Add(Event::Kind::kRemap, move.to);
-  }
 }
 
 // Fences the streams in any case, so that a later miss finds their work ended.

@@ -83,7 +83,7 @@ class Backing {
   absl::StatusOr<Capacity> MeasureCapacity() const;
   bool HasFreeChunks(Location location) const;
   absl::Status GiveBack(Bytes keep);
-  void RestoreOriginalMappings();
+
   absl::Status Shrink();
   enum class Patience { kNeverWait, kMayWait };
   absl::Status RestoreReserve(Patience patience);

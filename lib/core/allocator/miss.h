@@ -41,7 +41,6 @@ class Miss final : public MissSteps {
   const absl::Status& status() const { return status_; }
   Taken block() const { return block_; }
   const Remapper& remapper() const { return remapper_; }
-  bool waited_when_full() { return waiter_.waited() && (room_ == Room::kHost || Figures().full()); }
   bool took_reserve() const { return capacity_ && chunks_.physical() > capacity_->outside_reserve; }
   // What must be freed on the device for the request to fit outside the reserve.
   Bytes Shortfall();

@@ -22,15 +22,14 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
       .may_evict = request.shortage != nullptr && !progress.capturing &&
                    request.size <= std::min(policy_.budget(), parts_.device_bytes),
       .may_overflow = may_overflow,
-      .ran_short = policy_.ran_short(),
-      .under_pressure = policy_.under_pressure()};
+      .ran_short = policy_.ran_short()};
 
   std::optional<Miss> miss(std::in_place, parts_, chunks_, settler_, captures_, policy_, request,
                            progress);
   const Ladder::Outcome outcome = Ladder(*miss, job).Climb();
   UNFRAG_TRY(miss->status());
   policy_.NoteChurn(miss->remapper().churn());
-  if (miss->waited_when_full()) policy_.NotePressure();
+
   reserve_is_short_ |= miss->took_reserve();
   if (outcome == Ladder::Outcome::kOver) {
     const Taken block = miss->block();

@@ -10,8 +10,9 @@ namespace unfrag::internal {
 absl::StatusOr<bool> StreamWaiter::WaitForRange() {
   if (!request_.anywhere()) return false;
   const Bytes size = request_.size + request_.alignment - kBlockStep;
+  // The best fit, or a small block would keep cutting into the span that a large one needs.
   const auto rank = [](const Vacancy& span) {
-    return std::pair(span.pending.tick, span.range.size());
+    return std::pair(span.range.size(), span.pending.tick);
   };
   std::optional<Vacancy> best;
   for (const Vacancy& span : parts_.heap.Copy(request_.arena, {.pending = size})) {

@@ -11,7 +11,7 @@
 namespace unfrag::internal {
 
 // Makes freed memory usable by a request's stream before its work has ended, by making that stream
-// wait on the GPU. The oldest frees come first, as they hold it up least. Lives for one miss.
+// wait on the GPU. Lives for one miss.
 class StreamWaiter {
  public:
   StreamWaiter(const Parts& parts, ChunkTable& table, const Request& request,
@@ -25,7 +25,6 @@ class StreamWaiter {
   // The addresses that the request names, as far as they can be waited for.
   absl::Status WaitFor(Range range);
 
-  bool waited() const { return waited_; }
   // The request's arena, and those that it may take chunks from.
   std::vector<ArenaRef> Sources() const;
 

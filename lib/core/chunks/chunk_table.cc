@@ -33,7 +33,7 @@ void ChunkTable::AddAlias(Address address, const Chunk* chunk, Tick mapped) {
 void ChunkTable::RemoveAlias(Address address) {
   const auto alias = aliases_.find(address);
   Chunk& chunk = Writable(alias->second.chunk);
-  if (chunk.origin == address) chunk.origin = chunk.home;
+
   chunk.aliases.erase(std::find(chunk.aliases.begin(), chunk.aliases.end(), address));
   aliases_.erase(alias);
   counters_.Update([](Stats& stats) { --stats.stale_mappings; });
@@ -43,9 +43,9 @@ Pending ChunkTable::MoveIn(Address address) {
   const Alias& alias = aliases_.at(address);
   Chunk& chunk = Writable(alias.chunk);
   chunk.mapped = alias.mapped;
-  const Address origin = chunk.origin.value_or(address);
+
   RemoveAlias(address);
-  chunk.origin = origin;
+
   spares_.erase(chunk.serial);
   chunk.home = address;
   homes_[address] = &chunk;

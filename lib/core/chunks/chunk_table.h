@@ -25,7 +25,6 @@ struct Chunk {
   Handle handle{};
   ChunkKind kind;
   std::optional<Address> home;
-  std::optional<Address> origin;  // Its first home, for as long as it is still mapped there.
   absl::InlinedVector<Address, 2> aliases;
   Pending pending;  // While spare. At home, the free spans over it keep this.
   Tick mapped = 0;  // When its home was.

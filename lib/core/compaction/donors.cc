@@ -6,15 +6,15 @@
 
 namespace unfrag::internal {
 
-Donors::Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind,
-               std::optional<StreamId> taker)
+Donors::Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind, StreamId taker)
     : kind_(kind), taker_(taker), spans_(std::move(free)) {
   for (const auto& [serial, chunk] : table.spares()) {
     if (Offers(*chunk)) spares_.push_back(chunk);
   }
   total_ = kind.size * spares_.size();
   std::erase_if(spans_, [&](const Vacancy& span) {
-    return !kind.Accepts(span.arena.kind) || !MayTake(span.pending) || span.whole_chunks().empty();
+    return !kind.Accepts(span.arena.kind) || !span.pending.UsableBy(taker) ||
+           span.whole_chunks().empty();
   });
   SortByAddress(spans_);
   for (const Vacancy& span : spans_) total_ += chunks_.emplace_back(span.whole_chunks()).size();
@@ -32,7 +32,7 @@ Bytes Donors::TotalWithin(Range block) const {
 
 bool Donors::Offers(const Chunk& chunk) const {
   if (chunk.home) return SpanAt(*chunk.home) != nullptr;
-  return kind_.Accepts(chunk.kind) && MayTake(chunk.pending);
+  return kind_.Accepts(chunk.kind) && chunk.pending.UsableBy(taker_);
 }
 
 const Vacancy* Donors::SpanAt(Address address) const {

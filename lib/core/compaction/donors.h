@@ -1,7 +1,6 @@
 #ifndef UNFRAG_LIB_CORE_COMPACTION_DONORS_H_
 #define UNFRAG_LIB_CORE_COMPACTION_DONORS_H_
 
-#include <optional>
 #include <vector>
 
 #include "lib/core/chunks/chunk_table.h"
@@ -12,10 +11,8 @@ namespace unfrag::internal {
 // The free chunks of one kind that a stream could take without waiting.
 class Donors {
  public:
-  // `free` may be lent. With StreamId::kNone, only chunks whose work has ended count. With no taker
-  // at all, any do.
-  Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind,
-         std::optional<StreamId> taker);
+  // `free` may be lent. With StreamId::kNone, only chunks whose work has ended count.
+  Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind, StreamId taker);
 
   const std::vector<const Chunk*>& spares() const { return spares_; }
   const std::vector<Vacancy>& spans() const { return spans_; }  // By address.
@@ -27,11 +24,10 @@ class Donors {
   const Vacancy* SpanAt(Address address) const;
 
  private:
-  bool MayTake(const Pending& pending) const { return !taker_ || pending.UsableBy(*taker_); }
   size_t FirstEndingAfter(Address address) const;
 
   ChunkKind kind_;
-  std::optional<StreamId> taker_;
+  StreamId taker_;
   std::vector<const Chunk*> spares_;
   std::vector<Vacancy> spans_;
   std::vector<Range> chunks_;  // The whole ones of each span.

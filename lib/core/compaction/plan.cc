@@ -149,31 +149,4 @@ std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& sl
   return plan;
 }
 
-std::vector<Relocation> PlanOriginalMappings(const std::vector<Vacancy>& holes,
-                                             const Donors& free_chunks, const ChunkTable& table) {
-  std::vector<Relocation> moves;
-  const auto& aliases = table.aliases();
-  for (const Vacancy& hole : holes) {
-    const Bytes slot = hole.arena.chunk_size();
-    for (auto entry = aliases.lower_bound(hole.range.begin);
-         entry != aliases.end() && entry->first < hole.range.end; ++entry) {
-      const Chunk& chunk = *entry->second.chunk;
-      if (chunk.origin != entry->first || !chunk.home) continue;
-      const Vacancy* source = free_chunks.SpanAt(*chunk.home);
-      if (source == nullptr) continue;
-      Relocation* last = moves.empty() ? nullptr : &moves.back();
-      if (last != nullptr && last->hole == hole.span && last->to.end == entry->first &&
-          last->from.span == source->span && last->from.range.end == *chunk.home) {
-        last->to.end += slot;
-        last->from.range.end += slot;
-      } else if (moves.size() < kMostRelocations) {
-        moves.push_back({.from = {source->arena, source->span, Range::At(*chunk.home, slot)},
-                         .hole = hole.span,
-                         .to = Range::At(entry->first, slot)});
-      }
-    }
-  }
-  return moves;
-}
-
 }  // namespace unfrag::internal

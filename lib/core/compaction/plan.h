@@ -45,12 +45,6 @@ std::optional<Plan> PlanAt(const Scene& scene, Range block, Growth growth);
 std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& slots, Range keep,
                               Growth growth);
 
-// Moves that take free chunks back to where they were first mapped, where that mapping is still
-// there. Every hole that a remap leaves has a part-used chunk at each end, so without this the
-// holes of many steps would add up.
-std::vector<Relocation> PlanOriginalMappings(const std::vector<Vacancy>& holes,
-                                             const Donors& free_chunks, const ChunkTable& table);
-
 }  // namespace unfrag::internal
 
 #endif  // UNFRAG_LIB_CORE_COMPACTION_PLAN_H_

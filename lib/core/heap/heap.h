@@ -173,8 +173,6 @@ class Heap {
                  const std::pair<Pending, Pending>& ends);
   // Turns into holes those of the extents that are still free and settled, and keeps only those.
   void Evict(std::vector<Extent>& extents);
-  // The same for moves within one arena, whatever their work.
-  void Relocate(std::vector<Relocation>& moves);
 
   // Returns its slots.
   Range AddRegion(ArenaRef arena, Range reservation);

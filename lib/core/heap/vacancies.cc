@@ -170,25 +170,6 @@ void Heap::Evict(std::vector<Extent>& extents) {
   extents = std::move(evicted);
 }
 
-void Heap::Relocate(std::vector<Relocation>& moves) {
-  if (moves.empty()) return;
-  std::vector<Extent> sources;
-  sources.reserve(moves.size());
-  const Section section(*this);
-  PoolArena& arena = Of(moves.front().from.arena);
-  std::erase_if(
-      moves, [](const Relocation& move) { return !StillHolds(move.from.span, move.from.range); });
-  // From the top of each hole down, and before evicting merges any of them away.
-  for (size_t left = moves.size(); left > 0; --left) {
-    Relocation& move = moves[left - 1];
-    move.hole = arena.Claim(move.hole, move.to);
-    move.from.pending = move.from.span->pending;
-    sources.push_back(move.from);
-  }
-  EvictChecked(sources);
-  for (const Relocation& move : moves) arena.MakeFree(move.hole, move.from.pending);
-}
-
 void Heap::EvictChecked(std::vector<Extent>& extents) {
   // From the top down, so that each claim finds its range at once. Holes merge and so destroy
   // spans; hence all claims come first.

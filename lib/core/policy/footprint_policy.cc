@@ -35,13 +35,8 @@ Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
                           figures.physical_bytes > figures.budget_bytes};
 }
 
-bool FootprintPolicy::TakeTurnToRestoreMappings() {
-  return under_pressure_ && std::exchange(churn_when_restored_, churn_) != churn_;
-}
-
 void FootprintPolicy::NoteTrim(Bytes held_before, Bytes held_after, Bytes freed) {
-  under_pressure_ = false;
-  churn_ = churn_when_restored_ = Bytes();
+  churn_ = Bytes();
   const Bytes released = held_before.Beyond(held_after);
   if (released < kRegrowthChunk / 2) return;
   if (freed - std::exchange(freed_at_trim_, freed) > released * kFreedPerReleased) {

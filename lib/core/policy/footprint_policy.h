@@ -41,14 +41,6 @@ class FootprintPolicy {
   // Old chunks that needed new mappings.
   void NoteChurn(Bytes bytes) { churn_ += bytes; }
 
-  // Whether a stream has had to wait because nothing more could be held.
-  bool under_pressure() const { return under_pressure_; }
-  void NotePressure() { under_pressure_ = true; }
-  // Whether free chunks should now return to their first mappings. Holes multiply when chunks are
-  // scavenged around pending memory at the limit. Any other layout, and one that no longer costs
-  // driver calls, is better left alone.
-  bool TakeTurnToRestoreMappings();
-
   // `freed` is all that has been freed so far, here and below. It serves as a clock.
   void NoteTrim(Bytes held_before, Bytes held_after, Bytes freed);
   // Up to which footprint a job that trims in every step grows in large chunks. Nothing for others.
@@ -67,8 +59,6 @@ class FootprintPolicy {
   const Bytes headroom_;
   Bytes budget_;
   Bytes churn_;
-  Bytes churn_when_restored_;
-  bool under_pressure_ = false;
 
   int trims_in_a_row_ = 0;
   Bytes freed_at_trim_;

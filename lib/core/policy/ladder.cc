@@ -40,9 +40,9 @@ bool Ladder::GrowOrRemap() {
   const MissFigures now = miss_.Figures();
   WatchContention(now);
   if (miss_.ReuseFree()) return true;
-  // Once streams have to wait anyway, a wait for a range that fits beats a remap: remaps leave
-  // part-used chunks behind, and at the limit those are what makes a job fail.
-  if (job_.under_pressure && now.full() && miss_.WaitForRange()) return true;
+  // On a full device, a wait for a range that fits beats a remap: remaps leave part-used chunks
+  // behind, and at the limit those are what makes a job fail.
+  if (now.full() && miss_.WaitForRange()) return true;
   marks_ = miss_.Decide();
   if (now.held + now.size > marks_.remap_above) {
     miss_.Trade(std::max(now.held, marks_.remap_above).Beyond(now.size),
@@ -76,7 +76,7 @@ bool Ladder::WaitOnHost() {
 
 void Ladder::WatchContention(const MissFigures& now) {
   // Without room, streams wait for each other's memory instead.
-  if (now.full() || job_.under_pressure) {
+  if (now.full()) {
     miss_.SetContended(std::nullopt);
   } else if (now.contended || now.others_free > now.peak_live / kContendedParts) {
     miss_.SetContended(std::max(kLeastBytesPerPoll, now.peak_live / kPollsPerPeak));

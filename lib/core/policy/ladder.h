@@ -12,8 +12,7 @@ class Ladder {
     bool needs_host = false;
     bool may_evict = false;
     bool may_overflow = false;
-    bool ran_short = false;       // The job has had to evict or overflow before.
-    bool under_pressure = false;  // A full device has made a stream wait.
+    bool ran_short = false;  // The job has had to evict or overflow before.
   };
   enum class Outcome { kOver, kEvict, kOutOfMemory };
 

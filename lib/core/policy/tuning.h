@@ -96,8 +96,6 @@ inline constexpr Bytes kBytesPerMaintenance = MiB(256);
 inline constexpr Bytes kBytesPerEagerMaintenance = MiB(2);
 // Blocks with several users are fenced sooner, as a late fence would cover later work too.
 inline constexpr Bytes kSharedBytesPerFence = MiB(256);
-// Runs of chunks that return to their first mappings in one go.
-inline constexpr size_t kMostRelocations = 512;
 // Aliases save driver calls when they are revived, and cost only page-table entries.
 inline constexpr size_t kAliasesPerChunk = 2;
 inline constexpr size_t kAliasesAlwaysKept = 1024;

@@ -113,12 +113,6 @@ Span* Arena::MakeLive(Span* first, Range range, Range block, const Pending& head
   return span;
 }
 
-void Arena::MakeFree(Span* slot, const Pending& pending) {
-  backed_ += slot->size;
-  slot->pending = pending;
-  FileFree(slot);
-}
-
 bool Arena::Refile(absl::Span<const Vacancy> spans,
                    absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
   // Merging destroys spans, so every one is set aside before any is filed again.

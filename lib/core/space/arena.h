@@ -103,9 +103,6 @@ class Arena {
   void MakeHole(Span* first, Range range);
   Span* MakeLive(Span* first, Range range, Range block, const Pending& head, const Pending& tail);
 
-  // Or, for a claimed hole that has been given chunks, turned into free memory.
-  void MakeFree(Span* slot, const Pending& pending);
-
   // Joins or parts live spans.
   void Fuse(Span* span) { Absorb(span, span->after); }
   Span* SplitLive(Span* span, Address at) { return Split(span, at); }

@@ -56,13 +56,6 @@ struct Extent {
   Pending pending;  // Known once the heap has given them up.
 };
 
-// Free chunks, and the hole that they can fill with no driver call.
-struct Relocation {
-  Extent from;
-  Span* hole = nullptr;
-  Range to;
-};
-
 }  // namespace unfrag::internal
 
 #endif  // UNFRAG_LIB_CORE_SPACE_VACANCY_H_
