@@ -160,8 +160,9 @@ class Arena {
       if (settled_apart_) return a.settled() && b.settled();
       return a.UsableBy(a.owner) && b.UsableBy(b.owner);
     }
+    // A foreign stream is never made to wait, so later frees must not hold back its earlier ones.
     return a.owner == b.owner && a.owner_ready == b.owner_ready &&
-           (a.owner_ready || a.streams == b.streams);
+           (a.owner_ready || (a.streams == b.streams && (a.tick == b.tick || !IsForeign(a.owner))));
   }
 
   // Cuts `span` at `at`. The upper part, which is returned, is in no bin.

@@ -211,6 +211,7 @@ def test_record_stream_holds_back_even_the_arrays_own_stream(pool, kernel, alloc
         del array
         filled(16, 0)
         other.synchronize()
+    assert held() <= 64 * MIB
 
 
 def test_record_stream_refuses_an_array_of_another_allocator(pool):
