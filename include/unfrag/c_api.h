@@ -122,6 +122,15 @@ unfrag_status unfrag_allocate_sync(unfrag_allocator* allocator, size_t bytes,
                                    const unfrag_allocate_options* options, void** block);
 unfrag_status unfrag_free_sync(unfrag_allocator* allocator, void* block);
 
+// For interpreters, whose lock must be released before a wait but costs more than a cache hit.
+//
+// Gives a block with default options if that takes no driver call and no wait, and otherwise null.
+unfrag_status unfrag_try_allocate(unfrag_allocator* allocator, size_t bytes, unfrag_stream stream,
+                                  void** block);
+// Like unfrag_free, but first calls `before_waiting` if it is about to do either.
+unfrag_status unfrag_free_notifying(unfrag_allocator* allocator, void* block,
+                                    void (*before_waiting)(void* context), void* context);
+
 // --- Streams, pools and graphs ---
 
 unfrag_status unfrag_attach_stream(unfrag_allocator* allocator, unfrag_stream stream);

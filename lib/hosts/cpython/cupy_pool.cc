@@ -94,7 +94,7 @@ bool ChargeWithinLimit(const Request& request) {
   return false;
 }
 
-Reference TakeBlock(const Request& request, unfrag_stream stream) {
+Reference ServeMiss(const Request& request, unfrag_stream stream) {
   if (!ChargeWithinLimit(request)) return nullptr;
   CupyAccount& account = request.account;
   const unfrag_stats before = StatsOf(account);
@@ -137,7 +137,18 @@ Reference Serve(const Request& request, PyObject* device) {
   if (request.size == 0) return NewCupyMemory(account, request.device, nullptr, 0);
   const std::optional<unfrag_stream> stream = CurrentStream(device);
   if (!stream) return nullptr;
-  Reference memory = TakeBlock(request, *stream);
+  void* hit = nullptr;
+  // The first array takes the long way, which tells the allocator that CuPy has streams here.
+  if (account.ready && account.ArraysMayGrow(request.rounded))
+    unfrag_try_allocate(account.allocator, request.size, *stream, &hit);
+  Reference memory;
+  if (hit != nullptr) [[likely]] {
+    account.used += request.rounded;
+    account.CountReuse(request.rounded);
+    memory = NewCupyMemory(account, request.device, hit, request.rounded);
+  } else {
+    memory = ServeMiss(request, *stream);
+  }
   if (memory && account.watching_overflow && !WatchOverflow(account, memory.get())) return nullptr;
   return memory;
 }

@@ -60,8 +60,11 @@ PyObject* NewLease(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t 
 bool ObtainBlock(Lease& lease, unfrag_stream stream, PyObject* given_options) {
   OwnedBlock& block = lease.block;
   unfrag_allocate_options options = {sizeof(options)};
-  if (given_options != Py_None &&
-      !PyArg_ParseTuple(given_options, "kky", &options.alignment, &options.pool, &options.tag)) {
+  if (given_options == Py_None) {
+    unfrag_try_allocate(block.allocator, lease.size, stream, &block.address);
+    if (block.address != nullptr) return true;
+  } else if (!PyArg_ParseTuple(given_options, "kky", &options.alignment, &options.pool,
+                               &options.tag)) {
     return false;
   }
   return Check(WithoutInterpreterLock([&] {

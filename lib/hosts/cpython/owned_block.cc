@@ -8,6 +8,16 @@ namespace {
 
 std::vector<OwnedBlock> postponed;
 
+unfrag_status FreeKeepingLockForHits(unfrag_allocator* allocator, void* address) {
+  PyThreadState* thread = nullptr;
+  const auto release = [](void* saved) {
+    *static_cast<PyThreadState**>(saved) = PyEval_SaveThread();
+  };
+  const unfrag_status status = unfrag_free_notifying(allocator, address, release, &thread);
+  if (thread != nullptr) PyEval_RestoreThread(thread);
+  return status;
+}
+
 }  // namespace
 
 bool OwnedBlock::KeepStream(PyObject* handle, PyObject* stream) {
@@ -18,8 +28,8 @@ bool OwnedBlock::KeepStream(PyObject* handle, PyObject* stream) {
 
 unfrag_status OwnedBlock::Free() {
   const OwnedBlock block = std::exchange(*this, {});
-  const auto free = [&] { return unfrag_free(block.allocator, block.address); };
-  const unfrag_status status = block.address ? WithoutInterpreterLock(free) : UNFRAG_OK;
+  const unfrag_status status =
+      block.address ? FreeKeepingLockForHits(block.allocator, block.address) : UNFRAG_OK;
   if (status == UNFRAG_FAILED_PRECONDITION) [[unlikely]] {
     postponed.push_back(block);
     return UNFRAG_OK;

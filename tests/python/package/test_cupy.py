@@ -359,6 +359,15 @@ def test_the_limit_bounds_arrays_and_cache_together(pool):
     assert empty(100).data.ptr != kept.data.ptr
 
 
+def test_a_limit_keeps_a_cache_that_is_in_use(pool):
+    pool.set_limit(size=128 * MIB)
+    empty(100)
+    released = unfrag.allocator().stats()["released_bytes"]
+    for _ in range(10):
+        empty(100)
+    assert unfrag.allocator().stats()["released_bytes"] == released
+
+
 def test_a_lowered_limit_applies_to_cached_memory_too(pool):
     empty(100)
     pool.set_limit(fraction=50 * MIB / Device().mem_info[1])
