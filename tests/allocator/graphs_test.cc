@@ -38,7 +38,7 @@ class GraphsTest : public DeviceTest {
   void TrimUntilOnlyHolding(uint64_t bytes) {
     for (int tries = 0; tries < 500; ++tries) {
       Must(allocator().Trim());
-      if (Physical() == bytes || TestGpu().simulator() != nullptr) break;
+      if (Physical() == bytes) break;
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
     EXPECT_EQ(Physical(), bytes);
@@ -314,7 +314,7 @@ TEST_F(GraphsTest, NoCallInvalidatesACaptureOnThisThreadOrAnother) {
 }
 
 TEST_F(GraphsTest, ACaptureThatTheAllocatorKnowsNothingOfSurvives) {
-  Start(128 * kMiB);
+  Start(144 * kMiB);  // A trim spares the capture only if the device has a page to spare.
   Stream foreign = NewRawStream();
   Stream ours = NewAttachedStream();
   MUST_CUDA(cuStreamBeginCapture, foreign, CU_STREAM_CAPTURE_MODE_GLOBAL);

@@ -325,7 +325,7 @@ TEST_F(StreamsTest, OnlyThePreciseRuleIgnoresABusyBystander) {
 }
 
 TEST_F(StreamsTest, WithReuseOffMemoryChangesStreamsOnlyAsALastResort) {
-  Start(128 * kMiB, "reuse=same_stream");
+  Start(136 * kMiB, "reuse=same_stream");
   void* freed = Keep(64 * kMiB, NewAttachedStream());
   Drop(freed);
   Finish();

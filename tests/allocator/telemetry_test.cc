@@ -143,7 +143,8 @@ TEST_F(TelemetryTest, TheHistoryHasWhatTheProgramDidAndWhatTheAllocatorDecided) 
   EXPECT_THAT(news(), testing::ElementsAre(Kind::kStreamWait, Kind::kVacate, Kind::kRemap,
                                            Kind::kAllocate, Kind::kFree));
   Must(allocator().Trim());
-  EXPECT_THAT(news(), testing::ElementsAre(Kind::kHostWait, Kind::kVacate, Kind::kRelease));
+  EXPECT_THAT(news(),
+              testing::ElementsAre(Kind::kTrim, Kind::kHostWait, Kind::kVacate, Kind::kRelease));
   EXPECT_FALSE(allocator().Allocate(40 * kMiB).ok());
   EXPECT_THAT(news(), testing::ElementsAre(Kind::kOutOfMemory));
 }

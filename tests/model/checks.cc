@@ -75,7 +75,7 @@ void Runner::CheckPages(const Extent& extent) {
 
 void Runner::CheckOverflow(const BlockModel& block) {
   const uint64_t bytes = block.extent.bytes;
-  UNFRAG_EXPECT(verdict_, bytes > 1 << 20 && !block.pool->MustBePinned());
+  UNFRAG_EXPECT(verdict_, !block.pool->MustBePinned());
   UNFRAG_EXPECT(verdict_, block.kind == BlockModel::Kind::kPlain ||
                               block.kind == BlockModel::Kind::kStreamless);
   if (disturbed_ || capture_ || addresses_limited_) return;

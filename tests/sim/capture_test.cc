@@ -180,6 +180,9 @@ TEST_F(Capture, AUserObjectOutlastsClonesExecutablesAndLaunches) {
   CU(cuGraphExecDestroy(executable));
   EXPECT_EQ(destroyed, 0);
   CU(unfrag_sim_advance(other_, UINT64_MAX));
+  CU(cuStreamQuery(stream_));
+  EXPECT_EQ(destroyed, 0) << "it comes late";
+  for (int call = 0; call < 32; ++call) CU(cuStreamQuery(stream_));
   EXPECT_EQ(destroyed, 1);
   CU(cuMemUnmap(page_, kPage));
 }

@@ -52,7 +52,11 @@ CUcontext CurrentContext() {
 Graph::Graph(Stream stream) {
   CUgraph graph = nullptr;
   MUST_CUDA(cuStreamEndCapture, stream, &graph);
+  // Another capture may be under way, which bars instantiating in any other mode (rule 51).
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  MUST_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
   MUST_CUDA(cuGraphInstantiateWithFlags, &executable_, graph, 0);
+  MUST_CUDA(cuThreadExchangeStreamCaptureMode, &mode);
   MUST_CUDA(cuGraphDestroy, graph);
 }
 

@@ -71,6 +71,12 @@ absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Search& search) {
   const Address* at = std::get_if<Address>(&request_.target);
   const Donors donors = GatherDonors(search);
   missing_ = ChunksNeeded(request_).Beyond(donors.total());
+  // Looking for a window takes a while. Beyond the donors, it has only a part-used chunk at each
+  // end.
+  if (at == nullptr && !donors.spans().empty() && !request_.pool.pinned() &&
+      missing_ > search.growth.limit + request_.arena.chunk_size() * 2) {
+    return std::nullopt;
+  }
   UNFRAG_ASSIGN(std::vector<Vacancy> vacancies,
                 at != nullptr ? CopyUnder(Range::At(*at, request_.size)) : CopyAroundHoles(search));
   std::erase_if(vacancies,
