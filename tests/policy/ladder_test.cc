@@ -18,6 +18,7 @@ using testing::Not;
 
 class LadderTest : public testing::Test, public MissSteps {
  protected:
+  bool Poll() override { return Note("poll"); }
   bool ReuseFree() override { return Note("reuse"); }
   bool Map(Bytes, Bytes limit) override {
     return Note(limit == marks_.wait_above ? "map within the marks" : "map to the limit");
@@ -69,7 +70,7 @@ class LadderTest : public testing::Test, public MissSteps {
 TEST_F(LadderTest, CheapStepsComeFirst) {
   EXPECT_EQ(Climb(), Ladder::Outcome::kOutOfMemory);
   EXPECT_THAT(steps_,
-              ElementsAre("reuse", "reuse", "map within the marks", "wait for a range",
+              ElementsAre("poll", "reuse", "reuse", "map within the marks", "wait for a range",
                           "wait for the oldest", "map to the limit", "trade", "wait on the host"));
 }
 
@@ -78,6 +79,12 @@ TEST_F(LadderTest, OnAFullDeviceAWaitForARangeComesBeforeARemap) {
   serving_step_ = "wait for a range";
   Climb();
   EXPECT_THAT(steps_, Not(Contains("map within the marks")));
+}
+
+TEST_F(LadderTest, APollThatIsPutOffStillComesBeforeAnyWait) {
+  Climb({.poll_first = false});
+  steps_.resize(3);
+  EXPECT_THAT(steps_, ElementsAre("reuse", "map within the marks", "poll"));
 }
 
 TEST_F(LadderTest, ItEndsAtTheStepThatServes) {

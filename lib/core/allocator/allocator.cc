@@ -49,7 +49,7 @@ template <typename Report>
 absl::StatusOr<Report> Inspect(Core& core, absl::StatusOr<Report> (Backing::*report)() const) {
   UNFRAG_TRY(core.CheckUsable());
   const auto backing = core.backing();
-  UNFRAG_TRY(backing->Poll().status());
+  UNFRAG_TRY(backing->settler().Poll().status());
   return (*backing.*report)();
 }
 
@@ -180,7 +180,7 @@ absl::Status Allocator::BeginCapture(Stream stream, PoolId pool) {
   const auto backing = core_->backing();
   UNFRAG_ASSIGN(const internal::StreamId id, backing->captures().Check(stream, pool));
   // The last fences before the capture. They let it use what has been freed so far.
-  UNFRAG_TRY(backing->Poll(id, internal::Settler::Settling::kForGraph).status());
+  UNFRAG_TRY(backing->settler().Poll(id, internal::Settler::Settling::kForGraph).status());
   backing->captures().Begin(stream, id, pool);
   return absl::OkStatus();
 }

@@ -28,12 +28,6 @@ bool Backing::Close() {
   return true;
 }
 
-absl::StatusOr<StreamProgress> Backing::Poll(StreamId viewer, Settler::Settling settling) {
-  const std::vector<Address> ended = parts_.leases.Lock()->TakeEnded();
-  for (const Address block : ended) parts_.heap.EndExport(block);
-  return settler_.Poll(viewer, settling);
-}
-
 absl::Status Backing::WaitForDevice() {
   UNFRAG_TRY(settler_.WaitForDevice());
   destroy_when_idle_.clear();
@@ -62,7 +56,7 @@ void Backing::AfterRequest() {
 }
 
 absl::Status Backing::Trim(Bytes keep) {
-  UNFRAG_ASSIGN(StreamProgress progress, Poll());
+  UNFRAG_ASSIGN(StreamProgress progress, settler_.Poll());
   if (progress.capturing) return absl::OkStatus();
   parts_.journal.Add(Event::Kind::kTrim, Range::At(Address(), keep));
   const Bytes held = chunks_.physical();
@@ -71,7 +65,7 @@ absl::Status Backing::Trim(Bytes keep) {
   if (gives_back || HasFreeChunks(Location::kHost) || !destroy_when_idle_.empty()) {
     // Programs rely on this wait, which cudaFree has too, for work on streams that they never name.
     UNFRAG_TRY(WaitForDevice());
-    UNFRAG_ASSIGN(progress, Poll(StreamId::kNone, Settler::Settling::kAfterWait));
+    UNFRAG_ASSIGN(progress, settler_.Poll(StreamId::kNone, Settler::Settling::kAfterWait));
     if (!progress.capturing) UNFRAG_TRY(GiveBack(keep));
     if (!progress.kept.owners.empty() && (chunks_.physical() > keep || keep.empty())) {
       UNFRAG_ASSIGN(progress, settler_.Flush(StreamId::kNone));
@@ -155,8 +149,8 @@ absl::Status Backing::Shrink() {
       too_large || !parts_.leases.Lock()->empty() || parts_.heap.AnyPoolIsDead();
   if (!worthwhile) return settler_.Fence().status();
   UNFRAG_ASSIGN(const StreamProgress progress,
-                Poll(StreamId::kNone,
-                     too_large ? Settler::Settling::kEverything : Settler::Settling::kByRule));
+                settler_.Poll(StreamId::kNone, too_large ? Settler::Settling::kEverything
+                                                         : Settler::Settling::kByRule));
   if (progress.capturing) return absl::OkStatus();
   if (host_unused) UNFRAG_TRY(reclaimer_.ReleaseChunks(Bytes(), Location::kHost));
   return reclaimer_.ReleaseChunks(keep);
@@ -177,7 +171,7 @@ absl::Status Backing::RestoreReserve(Patience patience) {
   UNFRAG_ASSIGN(const StreamProgress progress,
                 foreign&& patience == Patience::kMayWait
                     ? settler_.WaitAndFlush(StreamId::kNone)
-                    : Poll(StreamId::kNone, Settler::Settling::kEverything));
+                    : settler_.Poll(StreamId::kNone, Settler::Settling::kEverything));
   if (progress.capturing) return absl::OkStatus();
   UNFRAG_TRY(reclaimer_.ReleaseChunks(keep));
   // The rest is still in use. There may be no further free, so the next request looks again.

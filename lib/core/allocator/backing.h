@@ -49,9 +49,8 @@ class Backing {
 
   // --- Progress and maintenance (backing.cc) ---
 
-  // As the Settler's, and they also end exports and imports that are over.
-  absl::StatusOr<StreamProgress> Poll(StreamId viewer = StreamId::kNone,
-                                      Settler::Settling settling = Settler::Settling::kByRule);
+  Settler& settler() { return settler_; }
+  // As the Settler's, and it also ends the imports that waited for that.
   absl::Status WaitForDevice();
   // Destroys `object` once the host has waited for the whole device, which it does now if it may.
   void DestroyWhenIdle(std::shared_ptr<void> object);

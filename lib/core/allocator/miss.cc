@@ -8,7 +8,7 @@
 namespace unfrag::internal {
 
 Miss::Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, const Captures& captures,
-           const FootprintPolicy& policy, const Request& request, const StreamProgress& progress)
+           const FootprintPolicy& policy, const Request& request)
     : parts_(parts),
       chunks_(chunks),
       settler_(settler),
@@ -17,7 +17,7 @@ Miss::Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, const Captu
       request_(request),
       first_arena_(request.arena),
       first_new_chunk_(chunks.table().next_serial()),
-      progress_(progress),
+
       hits_(parts.heap),
       remapper_(parts, chunks, request_, progress_, hits_),
       waiter_(parts, chunks.table(), request_, progress_) {}
@@ -36,6 +36,14 @@ bool Miss::Try(Step step) {
   const absl::StatusOr<bool> result = step();
   status_ = result.status();
   return result.value_or(false);
+}
+
+bool Miss::Poll() {
+  return !Try([&]() -> absl::StatusOr<bool> {
+    UNFRAG_ASSIGN(progress_, settler_.Poll(request_.stream));
+    capacity_.reset();
+    return true;
+  });
 }
 
 bool Miss::ReuseFree() {
@@ -83,7 +91,7 @@ bool Miss::Enter(Room room) {
   if (room == Room::kHost) {
     hits_.Set(false);  // Host chunks take long to make.
     request_.arena = parts_.heap.ArenaOfKind(request_.pool.id, parts_.host_kind());
-  } else if (room == Room::kWholeDevice && chooses_arena()) {
+  } else if ((room == Room::kWholeDevice || policy_.ran_short()) && chooses_arena()) {
     // At the very limit, another arena may still have a gap, or chunks that are small enough.
     untried_arenas_ = parts_.heap.ArenasOf(request_.pool.id);
     std::erase_if(untried_arenas_,
@@ -160,6 +168,7 @@ MissFigures Miss::Figures() {
       .capacity = Limit(),
       .peak_live = std::max(peak, live + request_.size),
       .others_free = arena.backed.Beyond(arena.live + arena.settled + arena.blocked + arena.own),
+      .capturing = progress_.capturing,
       .contended = arena.contended};
 }
 

@@ -16,12 +16,13 @@ namespace unfrag::internal {
 class Miss final : public MissSteps {
  public:
   Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, const Captures& captures,
-       const FootprintPolicy& policy, const Request& request, const StreamProgress& progress);
+       const FootprintPolicy& policy, const Request& request);
   // Releases the chunks that it created in vain.
   ~Miss() override;
   Miss(const Miss&) = delete;
   Miss& operator=(const Miss&) = delete;
 
+  bool Poll() override;
   bool ReuseFree() override;
   bool Map(Bytes remap_above, Bytes limit) override;
   bool WaitForRange() override;
@@ -67,7 +68,8 @@ class Miss final : public MissSteps {
   Request request_;  // With the arena that is being tried.
   const ArenaRef first_arena_;
   const uint64_t first_new_chunk_;
-  StreamProgress progress_;
+  // Until the first poll, as careful as during a capture.
+  StreamProgress progress_ = {.capturing = true};
   HitStopper hits_;
   Remapper remapper_;
   StreamWaiter waiter_;

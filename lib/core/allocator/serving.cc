@@ -13,21 +13,24 @@ namespace unfrag::internal {
 
 absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
   parts_.counters.Update([](Stats& stats) { ++stats.misses; });
-  UNFRAG_ASSIGN(const StreamProgress progress, Poll(request.stream));
+
+  const Bytes held = chunks_.physical();
   const Situation::Overflow overflow = OverflowFor(request);
   const bool may_overflow =
       overflow == Situation::Overflow::kAllowed && !request.arena.kind.on_host();
   const Ladder::Circumstances job = {
+      .poll_first = !request.anywhere() || request.arena.kind.on_host() ||
+                    policy_.MustPoll(parts_.streams.count(), held + request.size),
       .needs_host = request.arena.kind.on_host(),
-      .may_evict = request.shortage != nullptr && !progress.capturing &&
+      .may_evict = request.shortage != nullptr &&
                    request.size <= std::min(policy_.budget(), parts_.device_bytes),
       .may_overflow = may_overflow,
       .ran_short = policy_.ran_short()};
 
-  std::optional<Miss> miss(std::in_place, parts_, chunks_, settler_, captures_, policy_, request,
-                           progress);
+  std::optional<Miss> miss(std::in_place, parts_, chunks_, settler_, captures_, policy_, request);
   const Ladder::Outcome outcome = Ladder(*miss, job).Climb();
   UNFRAG_TRY(miss->status());
+  if (job.poll_first) policy_.NotePolledMiss(held, chunks_.physical());
   policy_.NoteChurn(miss->remapper().churn());
 
   reserve_is_short_ |= miss->took_reserve();

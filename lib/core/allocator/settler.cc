@@ -19,6 +19,8 @@ absl::StatusOr<StreamProgress> Settler::Fence(StreamId viewer, Settling settling
 }
 
 absl::StatusOr<StreamProgress> Settler::Poll(StreamId viewer, Settling settling) {
+  const std::vector<Address> ended = parts_.leases.Lock()->TakeEnded();
+  for (const Address block : ended) parts_.heap.EndExport(block);
   UNFRAG_ASSIGN(const StreamProgress progress, Fence(viewer, settling));
   parts_.heap.NotePoll();
   const std::vector<ListedArena> arenas = parts_.heap.ListedArenas();

@@ -28,7 +28,7 @@ class Settler {
   // Only fences the streams, and finds out how far they have come.
   absl::StatusOr<StreamProgress> Fence(StreamId viewer = StreamId::kNone,
                                        Settling settling = Settling::kByRule);
-  // Also settles, removes dead pools and retires aliases. Never waits.
+  // Also ends exports, settles, removes dead pools and retires aliases. Never waits.
   absl::StatusOr<StreamProgress> Poll(StreamId viewer = StreamId::kNone,
                                       Settling settling = Settling::kByRule);
   // Waits for all work on the device, known or not. Refused during a capture, which it would break.

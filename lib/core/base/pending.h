@@ -86,8 +86,9 @@ struct Pending {
 // How far the streams have come, as the host has seen it or as one stream is ordered after it.
 class Progress {
  public:
+  constexpr Progress() = default;
   // As if every stream had passed `tick`.
-  constexpr explicit Progress(Tick tick = 0) : passed_by_all_(tick) { passed_.fill(tick); }
+  constexpr explicit Progress(Tick tick) : passed_by_all_(tick) { passed_.fill(tick); }
 
   // Notes a stream that has passed only `tick`.
   constexpr void HoldBack(StreamId stream, Tick tick, bool may_use_undeclared) {
@@ -108,7 +109,7 @@ class Progress {
 
  private:
   std::array<Tick, StreamSet::kSlots> passed_{};
-  Tick passed_by_all_;  // That is, by all that may have used memory without saying so.
+  Tick passed_by_all_ = 0;  // That is, by all that may have used memory without saying so.
 };
 
 // Freed memory that stays with its stream whatever has ended, because a graph may yet be launched

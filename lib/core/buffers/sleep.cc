@@ -71,7 +71,7 @@ absl::Status SleepPool(Core& core, PoolId id, Contents contents) {
   UNFRAG_TRY(core.CheckUsable());
   Heap& heap = core.heap();
   const auto backing = core.backing();
-  UNFRAG_TRY(backing->Poll().status());
+  UNFRAG_TRY(backing->settler().Poll().status());
   UNFRAG_ASSIGN(const PoolRules pool, FindPoolThatMaySleep(heap, id));
   if (pool.asleep) return absl::OkStatus();
   if (pool.registrations > 0) {

@@ -36,7 +36,7 @@ Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
 }
 
 void FootprintPolicy::NoteTrim(Bytes held_before, Bytes held_after, Bytes freed) {
-  churn_ = Bytes();
+  churn_ = unpolled_limit_ = Bytes();
   const Bytes released = held_before.Beyond(held_after);
   if (released < kRegrowthChunk / 2) return;
   if (freed - std::exchange(freed_at_trim_, freed) > released * kFreedPerReleased) {

@@ -41,6 +41,15 @@ class FootprintPolicy {
   // Old chunks that needed new mappings.
   void NoteChurn(Bytes bytes) { churn_ += bytes; }
 
+  // Whether a miss that could grow the footprint to `held` should first poll the streams.
+  bool MustPoll(size_t streams, Bytes held) const {
+    return streams <= kMostStreamsPolledAlways || held > unpolled_limit_;
+  }
+  // After a miss that did. If it grew all the same, the next ones may do so unasked.
+  void NotePolledMiss(Bytes before, Bytes after) {
+    unpolled_limit_ = after > before ? after + after / kUnpolledParts : Bytes();
+  }
+
   // `freed` is all that has been freed so far, here and below. It serves as a clock.
   void NoteTrim(Bytes held_before, Bytes held_after, Bytes freed);
   // Up to which footprint a job that trims in every step grows in large chunks. Nothing for others.
@@ -59,6 +68,7 @@ class FootprintPolicy {
   const Bytes headroom_;
   Bytes budget_;
   Bytes churn_;
+  Bytes unpolled_limit_;
 
   int trims_in_a_row_ = 0;
   Bytes freed_at_trim_;

@@ -8,12 +8,14 @@ namespace unfrag::internal {
 
 Ladder::Outcome Ladder::Climb() {
   using enum Outcome;
-  if (job_.needs_host) return miss_.ReuseFree() || FitIn(Room::kHost) ? kOver : kOutOfMemory;
-  if (miss_.ReuseFree() || Regrow() || FitIn(Room::kOutsideReserve)) return kOver;
+  if (!job_.poll_first && miss_.Enter(Room::kOutsideReserve) && GrowOrRemap()) return kOver;
+  if (miss_.Poll() || miss_.ReuseFree()) return kOver;
+  if (job_.needs_host) return FitIn(Room::kHost) ? kOver : kOutOfMemory;
+  if (Regrow() || FitIn(Room::kOutsideReserve)) return kOver;
   // A job that fits is not slowed for the reserve's sake. One that does not keeps the device full,
   // so libraries need the reserve more than it does.
   if (!job_.ran_short && UseReserve()) return kOver;
-  if (job_.may_evict) return kEvict;
+  if (job_.may_evict && !miss_.Figures().capturing) return kEvict;
   if (job_.may_overflow && FitIn(Room::kHost)) return kOver;
   return job_.ran_short && UseReserve() ? kOver : kOutOfMemory;
 }

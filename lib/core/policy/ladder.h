@@ -9,6 +9,7 @@ namespace unfrag::internal {
 class Ladder {
  public:
   struct Circumstances {
+    bool poll_first = true;
     bool needs_host = false;
     bool may_evict = false;
     bool may_overflow = false;

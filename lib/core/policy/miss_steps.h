@@ -26,7 +26,8 @@ struct MissFigures {
   Bytes held;
   Bytes capacity;
   Bytes peak_live;
-  Bytes others_free;       // Freed by other streams, and usable by them alone.
+  Bytes others_free;  // Freed by other streams, and usable by them alone.
+  bool capturing = false;
   bool contended = false;  // Streams compete in the arena.
 };
 
@@ -37,6 +38,8 @@ class MissSteps {
 
   // --- These say whether the miss is over: it is served, or a driver call has failed. ---
 
+  // Finds out what work has ended.
+  virtual bool Poll() = 0;
   // Takes a free range, in any arena of the request's kind.
   virtual bool ReuseFree() = 0;
   // Grows up to `remap_above`, then moves free chunks, then grows up to `limit`.

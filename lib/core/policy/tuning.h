@@ -58,6 +58,11 @@ inline constexpr uint64_t kContendedParts = 200;
 inline constexpr uint64_t kPollsPerPeak = 50;
 inline constexpr Bytes kLeastBytesPerPoll = MiB(64);
 
+// A poll asks the driver about every stream. With more than this many, one that did not spare
+// growth is not repeated until the footprint has grown by this part.
+inline constexpr size_t kMostStreamsPolledAlways = 32;
+inline constexpr uint64_t kUnpolledParts = 16;
+
 // --- Footprint ---
 
 // A fraction of a small peak is worth neither a remap nor a wait.

@@ -29,6 +29,11 @@ Stream StreamTracker::HandleOf(StreamId id) const {
   return found == handles_.end() ? nullptr : found->second;
 }
 
+size_t StreamTracker::count() const {
+  const Guard guard(handles_lock_);
+  return handles_.size();
+}
+
 absl::StatusOr<StreamId> StreamTracker::Attach(Stream stream) {
   if (stream == CU_STREAM_PER_THREAD) {
     return absl::InvalidArgumentError(
@@ -374,8 +379,7 @@ void StreamTracker::ForgetFinished() {
 StreamProgress StreamTracker::LookLocked(StreamId viewer) const {
   // Frees from now on may come from streams that are not known yet.
   const Tick horizon = now() - 1;
-  StreamProgress progress = {.done = Progress(),
-                             .known = Progress(horizon),
+  StreamProgress progress = {.known = Progress(horizon),
                              .ordered = Progress(horizon),
                              .fenced = horizon,
                              .capturing = capture_announced_ || capture_seen_};

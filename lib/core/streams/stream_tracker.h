@@ -33,6 +33,8 @@ class StreamTracker {
   // The handle as the host knows it, or null once the stream is forgotten.
   Stream HandleOf(StreamId id) const;
 
+  size_t count() const;
+
   absl::StatusOr<StreamId> Attach(Stream stream);
   absl::Status Detach(StreamId id);
   // From now on, streams that nobody names may use any block. They count as one more stream.
