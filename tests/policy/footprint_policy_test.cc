@@ -38,16 +38,19 @@ TEST(FootprintPolicyTest, TheReserveComesOutOfTheDeviceAndNotOutOfTheBudget) {
 
 TEST(FootprintPolicyTest, OnlyAHabitOfTrimmingEarnsLargeChunksAndOnlyForWhatItReleases) {
   FootprintPolicy policy = PolicyOf("");
+  const auto limit_on = [&](Bytes device) {
+    return policy.RegrowthLimit({device, device}, MiB(4), MiB(8));
+  };
   Bytes freed;
   const auto trim_after = [&](Bytes work) { policy.NoteTrim(GiBs(14), GiBs(10), freed += work); };
   for (int trims = 0; trims < kTrimsOfAHabit; ++trims) {
-    EXPECT_EQ(policy.RegrowthLimit(GiBs(80)), Bytes());
+    EXPECT_EQ(limit_on(GiBs(80)), Bytes());
     trim_after(GiBs(20));
   }
-  EXPECT_EQ(policy.RegrowthLimit(GiBs(80)), GiBs(14));
-  EXPECT_LT(policy.RegrowthLimit(GiBs(14)), GiBs(14));
+  EXPECT_EQ(limit_on(GiBs(80)), GiBs(14));
+  EXPECT_LT(limit_on(GiBs(14)), GiBs(14));
   trim_after(GiBs(20'000));
-  EXPECT_EQ(policy.RegrowthLimit(GiBs(80)), Bytes());
+  EXPECT_EQ(limit_on(GiBs(80)), Bytes());
 }
 
 TEST(FootprintPolicyTest, TheMarksFollowThePeakAndTheOptions) {

@@ -42,18 +42,6 @@ TEST(ArenaTest, WhereStreamsCompeteAFreeLeavesItsSettledNeighboursToAll) {
   EXPECT_OK(drawn.arena.Audit());
 }
 
-TEST(ArenaTest, TheRestOfASpanKeepsItsTickKnownInTheMiddleOfAPoll) {
-  for (const Bytes alignment : {kBlockStep, DrawnArena::kSlot * 2}) {
-    DrawnArena drawn("#111#");
-    const std::vector copies = {drawn.arena.Copy(drawn.At(1))};
-    drawn.arena.ForgetOldestTick();
-    ASSERT_NE(drawn.arena.TakeBestFit(DrawnArena::kSlot, alignment, StreamId{1}, kFullSearch),
-              nullptr);
-    drawn.arena.Refile(copies, [](Range, const Pending&) { return Pending(); });
-    EXPECT_EQ(drawn.arena.oldest_tick(), DrawnArena::PendingOn(StreamId{1}).tick);
-  }
-}
-
 TEST(ArenaTest, TheOpenEndIsTakenLast) {
   DrawnArena drawn("ooo#o...");
   EXPECT_EQ(drawn.arena.Find(DrawnArena::kSlot, StreamId{1}, kQuickSearch), drawn.At(0));

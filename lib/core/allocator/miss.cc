@@ -230,7 +230,8 @@ absl::StatusOr<bool> Miss::MeasureCapacity() {
 Bytes Miss::Limit() const {
   Bytes limit = capacity_->all;
   if (room_ == Room::kOutsideReserve) limit = capacity_->outside_reserve;
-  if (room_ == Room::kRegrowth) limit = policy_.RegrowthLimit(capacity_->outside_reserve);
+  if (room_ == Room::kRegrowth)
+    limit = policy_.RegrowthLimit(*capacity_, first_arena_.chunk_size(), request_.size);
   if (room_ == Room::kHost) limit = Bytes(parts_.options.overflow_bytes);
   return std::min(limit, remapper_.ceiling());
 }

@@ -26,7 +26,9 @@ struct Parts {
   ChunkKind large_kind() const {
     return {ChooseChunkSize(options, device_bytes).RoundUp(granularity.minimum)};
   }
-  ChunkKind regrowth_kind() const { return KindUnlessChosen(kRegrowthChunk); }
+  ChunkKind regrowth_kind() const {
+    return KindUnlessChosen(large_kind().size * kChunksPerRegrowthChunk);
+  }
   // Each buffer strands part of a chunk, and there may be thousands.
   ChunkKind growable_kind() const { return KindUnlessChosen(granularity.minimum); }
   ChunkKind KindUnlessChosen(Bytes size) const {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "lib/core/base/status.h"
-#include "lib/core/compaction/donors.h"
 
 namespace unfrag::internal {
 
@@ -19,23 +18,15 @@ absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
     excess = excess.Beyond(chunk->kind.size);
   }
   for (const auto& [arena, lends, dead, has_graphs] : parts_.heap.ListedArenas()) {
-    if (!excess.empty() && lends && wanted(arena.kind)) TakeSettled(arena, excess, chunks);
+    if (excess.empty() || !lends || !wanted(arena.kind)) continue;
+    const std::vector<Extent> evicted = parts_.heap.EvictSettled(arena, excess);
+    for (const Extent& extent : evicted) {
+      chunks_.table().ListHomes(extent.range, chunks);
+      excess = excess.Beyond(extent.range.size());
+    }
+    MoveOut(evicted);
   }
   return ReleaseSpares(chunks);
-}
-
-void Reclaimer::TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<const Chunk*>& chunks) {
-  std::vector<Extent> evictions;
-  for (Extent extent : SettledExtents(arena)) {
-    if (wanted.empty()) break;
-    const Bytes taken = std::min(extent.range.size(), wanted.RoundUp(arena.chunk_size()));
-    extent.range.begin = extent.range.end - taken;
-    wanted = wanted.Beyond(taken);
-    evictions.push_back(extent);
-  }
-  parts_.heap.Evict(evictions);
-  for (const Extent& extent : evictions) chunks_.table().ListHomes(extent.range, chunks);
-  MoveOut(evictions);
 }
 
 absl::Status Reclaimer::ReleaseSpares(const std::vector<const Chunk*>& chunks) {
@@ -73,7 +64,7 @@ absl::Status Reclaimer::ReleaseRegions(const StreamProgress& progress) {
 
 absl::Status Reclaimer::ReclaimAddresses(const StreamProgress& progress) {
   for (const ListedArena& listed : parts_.heap.ListedArenas()) {
-    if (parts_.options.remap && listed.lends) VacateSettled(listed.arena);
+    if (parts_.options.remap && listed.lends) MoveOut(parts_.heap.EvictSettled(listed.arena));
   }
   return ReleaseRegions(progress);
 }
@@ -84,7 +75,7 @@ absl::Status Reclaimer::RemoveDeadPools(const std::vector<ListedArena>& arenas,
   for (const auto& [listed, lends, dead, has_graphs] : arenas) {
     if (!dead || std::exchange(last, listed.pool) == listed.pool) continue;
     for (const ArenaRef arena : parts_.heap.ArenasOf(listed.pool)) {
-      VacateSettled(arena);
+      MoveOut(parts_.heap.EvictSettled(arena));
       AbandonEmptyRegions(arena, progress);
     }
     parts_.heap.RemovePool(listed.pool);
@@ -97,10 +88,6 @@ absl::Status Reclaimer::RemoveDeadPools(const std::vector<ListedArena>& arenas,
   return chunks_.FreeAbandoned();
 }
 
-std::vector<Extent> Reclaimer::SettledExtents(ArenaRef arena) const {
-  return ExtentsOf(parts_.heap.Copy(arena, {.settled = arena.chunk_size()}));
-}
-
 void Reclaimer::MoveOut(const std::vector<Extent>& evicted, StreamId stream) {
   for (const Extent& extent : evicted) {
     const bool by_owner = stream != StreamId::kNone && stream == extent.pending.owner;
@@ -109,12 +96,6 @@ void Reclaimer::MoveOut(const std::vector<Extent>& evicted, StreamId stream) {
     if (!extent.arena.kind.on_host())
       parts_.journal.Add(Event::Kind::kVacate, extent.range, stream, extent.arena.pool);
   }
-}
-
-void Reclaimer::VacateSettled(ArenaRef arena) {
-  std::vector<Extent> extents = SettledExtents(arena);
-  parts_.heap.Evict(extents);
-  MoveOut(extents);
 }
 
 void Reclaimer::AbandonEmptyRegions(ArenaRef arena, const StreamProgress& progress) {

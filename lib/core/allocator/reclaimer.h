@@ -32,15 +32,10 @@ class Reclaimer {
   absl::Status RemoveDeadPools(const std::vector<ListedArena>& arenas,
                                const StreamProgress& progress);
 
-  // The arena's free chunks whose work has ended, from the shortest span to the longest.
-  std::vector<Extent> SettledExtents(ArenaRef arena) const;
   // Follows the heap's eviction: the chunks become spares, and their mappings aliases.
   void MoveOut(const std::vector<Extent>& evicted, StreamId stream = StreamId::kNone);
 
  private:
-  // Makes spares of free chunks, about `wanted` bytes of them, and lists them.
-  void TakeSettled(ArenaRef arena, Bytes& wanted, std::vector<const Chunk*>& chunks);
-  void VacateSettled(ArenaRef arena);
   void AbandonEmptyRegions(ArenaRef arena, const StreamProgress& progress);
 
   const Parts& parts_;

@@ -137,10 +137,7 @@ void Backing::Unback(PoolId pool, const Pending& pending) {
 absl::Status Backing::Back(const PoolRules& pool) {
   for (const ArenaRef arena : parts_.heap.ArenasOf(pool.id)) {
     // A graph needs its free addresses too. Any other pool needs only its blocks.
-    if (!pool.pinned()) {
-      std::vector<Extent> unneeded = reclaimer_.SettledExtents(arena);
-      parts_.heap.Evict(unneeded);
-    }
+    if (!pool.pinned()) parts_.heap.EvictSettled(arena);
     Request::Slots slots;
     for (const RegionRecord& region : parts_.heap.Regions(pool.id)) {
       if (region.arena != arena) continue;

@@ -24,7 +24,7 @@ void Relax() {
 void SpinLock::Contend() {
   constexpr int kLongestSpin = 512;
   constexpr int kLongestSleep = 32;
-  waiters_.fetch_add(1, std::memory_order_relaxed);
+
   int spins = 32;
   int sleeps = 0;
   do {
@@ -36,13 +36,6 @@ void SpinLock::Contend() {
     }
   } while (held_.load(std::memory_order_relaxed) ||
            held_.exchange(true, std::memory_order_acquire));
-  waiters_.fetch_sub(1, std::memory_order_relaxed);
-}
-
-void SpinLock::LetWaitersIn() const {
-  constexpr int kMostNaps = 3;
-  for (int nap = 0; nap < kMostNaps && waiters_.load(std::memory_order_relaxed) > 0; ++nap)
-    std::this_thread::sleep_for(kNap);
 }
 
 }  // namespace unfrag::internal

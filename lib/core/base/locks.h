@@ -21,14 +21,11 @@ class ABSL_LOCKABLE SpinLock {
       Contend();
   }
   void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
-  // For a long job to call between its sections, or it would always be first to the lock.
-  void LetWaitersIn() const;
 
  private:
   [[gnu::noinline]] void Contend();
 
   std::atomic<bool> held_ = false;
-  std::atomic<int> waiters_ = 0;
 };
 
 class ABSL_LOCKABLE Mutex {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_set.h"
-
 namespace unfrag::internal {
 
 Donors::Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind, StreamId taker)
@@ -44,17 +42,6 @@ size_t Donors::FirstEndingAfter(Address address) const {
   return std::partition_point(chunks_.begin(), chunks_.end(),
                               [&](Range chunks) { return chunks.end <= address; }) -
          chunks_.begin();
-}
-
-std::vector<Extent> ExtentsOf(const std::vector<Vacancy>& free) {
-  std::vector<Extent> extents;
-  absl::flat_hash_set<const Span*> seen;  // Under hits, a span may have been copied twice.
-  for (const Vacancy& span : free) {
-    const Range chunks = span.whole_chunks();
-    if (!chunks.empty() && seen.insert(span.span).second)
-      extents.push_back({span.arena, span.span, chunks});
-  }
-  return extents;
 }
 
 }  // namespace unfrag::internal

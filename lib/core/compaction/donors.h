@@ -34,9 +34,6 @@ class Donors {
   Bytes total_;
 };
 
-// The whole chunks of each span that has any.
-std::vector<Extent> ExtentsOf(const std::vector<Vacancy>& free);
-
 }  // namespace unfrag::internal
 
 #endif  // UNFRAG_LIB_CORE_COMPACTION_DONORS_H_

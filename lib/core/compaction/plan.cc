@@ -39,18 +39,15 @@ class DonorPicker {
     return chunks;
   }
 
-  // Extents beside a hole go first, as taking them strands no new part of a chunk. Then short ones,
-  // which are the least likely to serve a request where they lie. Chunks keep their order, so that
-  // their aliases can be revived as a run.
+  // Short spans go first, as they are the least likely to serve a request where they lie. Chunks
+  // keep their order, so that their aliases can be revived as a run.
   void TakeFromSpans(size_t count, std::vector<const Chunk*>& chunks) {
     if (count == 0) return;
     std::vector<const Vacancy*> spans;
     for (const Vacancy& span : scene_.donors.spans()) spans.push_back(&span);
-    const auto rank = [](const Vacancy* span) {
-      return std::pair(-span->holes_beside, span->range.size());
-    };
-    std::stable_sort(spans.begin(), spans.end(),
-                     [&](const Vacancy* a, const Vacancy* b) { return rank(a) < rank(b); });
+    std::stable_sort(spans.begin(), spans.end(), [&](const Vacancy* a, const Vacancy* b) {
+      return a->range.size() < b->range.size();
+    });
     for (const Vacancy* span : spans) {
       const size_t first = chunks.size();
       const Range whole = span->whole_chunks();

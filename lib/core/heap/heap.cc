@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "absl/algorithm/container.h"
-#include "absl/cleanup/cleanup.h"
 #include "lib/core/base/status.h"
 
 namespace unfrag::internal {
@@ -351,13 +350,6 @@ BlockState Heap::StateOf(const Span* block) const {
           .pending = block->pending,
           .flags = block->flags,
           .raw_users = extras != nullptr ? extras->raw_users : StreamList()};
-}
-
-void Heap::Pause(absl::FunctionRef<void()> meanwhile) const ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  lock_.Unlock();
-  const absl::Cleanup relock = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.Lock(); };
-  meanwhile();
-  lock_.LetWaitersIn();
 }
 
 }  // namespace unfrag::internal

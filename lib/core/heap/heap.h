@@ -23,8 +23,8 @@
 namespace unfrag::internal {
 
 // All that a hit touches: the pools, their spans, the live blocks and their counters, under one
-// spin lock. It never calls the driver, and no method holds the lock for long: what takes longer
-// works on copies, which are made a batch at a time and checked again when they come back.
+// spin lock. It never calls the driver. A miss plans on copies of free spans while hits go on, and
+// they are checked again when they come back.
 //
 // Thread-safe, but for one rule: holes, regions and pools change on one thread at a time, and an
 // ArenaRef lasts only until that thread removes its pool.
@@ -171,8 +171,8 @@ class Heap {
   // The free bytes at either side of `block` get the work of the chunks that they lie in.
   Taken MakeLive(ArenaRef arena, Span* first, Range range, Range block,
                  const std::pair<Pending, Pending>& ends);
-  // Turns into holes those of the extents that are still free and settled, and keeps only those.
-  void Evict(std::vector<Extent>& extents);
+  // Turns about `wanted` bytes of settled chunks into holes, from the shortest span to the longest.
+  std::vector<Extent> EvictSettled(ArenaRef ref, Bytes wanted = kMaxBytes);
 
   // Returns its slots.
   Range AddRegion(ArenaRef arena, Range reservation);
@@ -185,7 +185,7 @@ class Heap {
   std::vector<Block> LargestBlocks(size_t count) const;
   // The arena with a region that holds the address.
   std::optional<ArenaRef> ArenaAt(PoolId id, Address address) const;
-  // The one method that holds the lock throughout.
+
   absl::Status Audit() const;
 
  private:
@@ -320,15 +320,7 @@ class Heap {
   SpanRecord RecordOf(const Span* span) const UNFRAG_LOCKED;
   absl::StatusOr<const Pool*> GeneralPool(PoolId id) const UNFRAG_LOCKED;
   void EvictChecked(std::vector<Extent>& extents) UNFRAG_LOCKED;
-  bool Refile(ArenaRef arena, bool blocked_only,
-              absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise)
-      ABSL_LOCKS_EXCLUDED(lock_);
-  // Says whether it got to the end.
-  bool CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
-                std::vector<Vacancy>& copies) const UNFRAG_LOCKED;
-  void CopySpans(RegionRecord& record) const UNFRAG_LOCKED;
-  // Lets go of the lock for `meanwhile`, and for whoever waits for it.
-  void Pause(absl::FunctionRef<void()> meanwhile = [] {}) const UNFRAG_LOCKED;
+
 #undef UNFRAG_LOCKED
 
   // Runs `use` on a live block that the host has not freed.

@@ -103,7 +103,7 @@ std::vector<ListedArena> Heap::ListedArenas() {
 
   std::vector<ListedArena> arenas;
   const Section section(*this);
-  size_t visited = 0;
+
   for (auto entry = listed_.begin(); entry != listed_.end();) {
     const auto [key, arena] = *entry;
     const Pool& pool = pools_.at(key.first);
@@ -114,9 +114,6 @@ std::vector<ListedArena> Heap::ListedArenas() {
                      arena->lanes().settled().Find(arena->chunk_size(), kFullSearch) != nullptr);
     if (arena->listed) arenas.push_back(listed);
     entry = arena->listed ? std::next(entry) : listed_.erase(entry);
-    if (++visited % kArenasPerSection != 0) continue;
-    Pause();
-    entry = listed_.upper_bound(key);
   }
   return arenas;
 }

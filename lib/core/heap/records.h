@@ -4,7 +4,6 @@
 #define UNFRAG_LIB_CORE_HEAP_RECORDS_H_
 
 #include <cstdint>
-#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -122,7 +121,7 @@ struct RegionRecord {
 
   ArenaRef arena;
   Range slots;
-  std::deque<SpanRecord> spans;  // They tile it.
+  std::vector<SpanRecord> spans;  // They tile it.
 };
 
 }  // namespace unfrag::internal

@@ -1,7 +1,6 @@
 // The heap: reports.
 
 #include <algorithm>
-#include <array>
 
 #include "absl/strings/str_format.h"
 #include "lib/core/base/status.h"
@@ -17,17 +16,6 @@ const Arena::Region* RegionAt(const Arena& arena, Address address) {
   return nullptr;
 }
 
-// Hits may have changed the spans just before `next` since they were copied. The later copy wins.
-void Append(SpanRecord next, std::deque<SpanRecord>& spans) {
-  while (!spans.empty() && spans.back().range.begin >= next.range.begin) spans.pop_back();
-  if (!spans.empty() && spans.back().range.end > next.range.begin) {
-    SpanRecord& last = spans.back();
-    last.range.end = next.range.begin;
-    if (last.state == Span::State::kLive) last = {last.range, Span::State::kFree};
-  }
-  spans.push_back(std::move(next));
-}
-
 }  // namespace
 
 std::vector<RegionRecord> Heap::Regions(PoolId id) const {
@@ -36,35 +24,14 @@ std::vector<RegionRecord> Heap::Regions(PoolId id) const {
   const auto pool = pools_.find(id);
   if (pool == pools_.end()) return regions;
   for (const auto& arena : pool->second.arenas) {
-    for (const Arena::Region& region : arena->regions())
+    for (const Arena::Region& region : arena->regions()) {
       regions.push_back({arena->ref(), region.slots()});
+      for (const Span* span = region.first_edge.after; span != &region.last_edge;
+           span = span->after)
+        regions.back().spans.push_back(RecordOf(span));
+    }
   }
-  for (RegionRecord& region : regions) CopySpans(region);
   return regions;
-}
-
-void Heap::CopySpans(RegionRecord& record) const {
-  std::array<const Span*, kSpansPerSection> recent{};
-  for (Address next = record.slots.begin;
-       next < record.slots.end && pools_.contains(record.arena.pool);) {
-    const Arena::Region* region = RegionAt(Of(record.arena), next);
-    if (region == nullptr || region->slots() != record.slots) return;
-    // Any span of the last batch that is still in use is a good place to look from.
-    const Span* span = region->first_edge.after;
-    for (const Span* old : recent) {
-      if (old != nullptr && !old->Is(Span::State::kUnused) && old->address > span->address &&
-          old->address <= next) {
-        span = old;
-      }
-    }
-    while (span->end() <= next) span = span->after;
-    for (size_t i = 0; i < recent.size() && span != &region->last_edge; ++i, span = span->after) {
-      recent[i] = span;
-      Append(RecordOf(span), record.spans);
-    }
-    next = span->address;
-    if (next < record.slots.end) Pause();
-  }
 }
 
 SpanRecord Heap::RecordOf(const Span* span) const {

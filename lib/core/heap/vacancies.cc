@@ -32,6 +32,19 @@ void CopySpan(const Arena& arena, Span* span, const Survey& survey, std::vector<
   }
 }
 
+// Says whether it got to the end.
+bool CopyLane(const Arena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
+              std::vector<Vacancy>& copies) {
+  size_t spans = 0;
+  Bytes chunks;
+  for (Span* span = lane.First(least); span != nullptr; span = lane.Next(span)) {
+    if (spans++ >= survey.most && chunks >= survey.enough) return false;
+    if (chunks < survey.enough) chunks += span->range().Inner(arena.chunk_size()).size();
+    CopySpan(arena, span, survey, copies);
+  }
+  return true;
+}
+
 }  // namespace
 
 std::vector<Vacancy> Heap::Copy(ArenaRef ref, const Survey& survey, bool* cut_short) const {
@@ -61,67 +74,20 @@ std::vector<Vacancy> Heap::Copy(ArenaRef ref, const Survey& survey, bool* cut_sh
   return copies;
 }
 
-bool Heap::CopyLane(PoolArena& arena, const SizeBins& lane, Bytes least, const Survey& survey,
-                    std::vector<Vacancy>& copies) const {
-  constexpr size_t kMostPerSpan = 3;
-  // Hits may file spans again while the lock is let go, so the walk might never end by itself.
-  size_t steps_left = 2 * arena.span_capacity();
-  size_t pause_at = (copies.size() / kSpansPerSection + 1) * kSpansPerSection;
-  size_t spans = 0;
-  Bytes chunks;
-  for (Span* span = lane.First(least); span != nullptr && steps_left-- > 0;) {
-    if (spans++ >= survey.most && chunks >= survey.enough) return false;
-    if (chunks < survey.enough) chunks += span->range().Inner(arena.chunk_size()).size();
-    CopySpan(arena, span, survey, copies);
-    span = lane.Next(span);
-    if (span == nullptr || copies.size() < pause_at) continue;
-    const unsigned bin = span->bin;
-    pause_at += kSpansPerSection;
-    Pause([&] { copies.reserve(std::bit_ceil(pause_at + kMostPerSpan)); });
-    const bool filed = span->Is(State::kFree) || span->Is(State::kHole);
-    if (!filed || span->bin != bin || &arena.BinsOf(span) != &lane) span = lane.FirstFromBin(bin);
-  }
-  return true;
-}
-
-void Heap::MergeSettled(ArenaRef arena) {
-  {
-    const Section section(*this);
-    if (!Of(arena).StopKeepingSettledApart()) return;
-  }
-  // Twice, as they may then border on pending spans of their own stream.
-  for (int pass = 0; pass < 2; ++pass)
-    Refile(arena, /*blocked_only=*/false, [](Range, const Pending& work) { return work; });
-}
-
 void Heap::RevisePending(ArenaRef arena, absl::FunctionRef<Pending(Range, const Pending&)> revise,
                          bool blocked_only) {
   const auto changed = [&](Range range, const Pending& work) {
     const Pending now = revise(range, work);
     return now == work ? std::nullopt : std::optional(now);
   };
-  while (Refile(arena, blocked_only, changed)) {
-  }
+  const Section section(*this);
+  Of(arena).Refile(changed, blocked_only);
 }
 
-// Says whether to go again: a batch may merge with spans that a later one then misses.
-bool Heap::Refile(ArenaRef arena, bool blocked_only,
-                  absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
-  if (!blocked_only) {
-    const Section section(*this);
-    Of(arena).ForgetOldestTick();
-  }
-  const std::vector<Vacancy> spans =
-      Copy(arena, {.pending = Bytes(), .blocked_only = blocked_only});
-  bool revised = false;
+void Heap::MergeSettled(ArenaRef arena) {
   const Section section(*this);
-  for (size_t first = 0; first < spans.size(); first += kSpansPerSection) {
-    if (first > 0) Pause();
-    revised |= Of(arena).Refile(absl::MakeSpan(spans).subspan(first, kSpansPerSection), revise);
-  }
-  ForgetNewest();  // A block freed during a pause still needs its lane.
-  if (revised) Of(arena).lanes().DropEmpty();
-  return revised && spans.size() > kSpansPerSection;
+  if (Of(arena).StopKeepingSettledApart())
+    Of(arena).Refile([](Range, const Pending& work) { return work; }, /*blocked_only=*/false);
 }
 
 std::optional<Span*> Heap::Claim(ArenaRef arena, Span* hint, Range range, StreamId user,
@@ -150,24 +116,20 @@ Taken Heap::MakeLive(ArenaRef arena, Span* first, Range range, Range block,
   return {arena, Of(arena).MakeLive(first, range, block, ends.first, ends.second)};
 }
 
-void Heap::Evict(std::vector<Extent>& extents) {
-  std::vector<Extent> evicted;
-  for (size_t next = 0; next < extents.size(); lock_.LetWaitersIn()) {
-    std::vector<Extent> batch;
-    batch.reserve(std::min(kSpansPerSection, extents.size()));
-    {
-      const Section section(*this);
-      for (const size_t end = std::min(next + kSpansPerSection, extents.size()); next < end;
-           ++next) {
-        const Extent& extent = extents[next];
-        if (StillHolds(extent.span, extent.range) && extent.span->pending.settled())
-          batch.push_back(extent);
-      }
-      EvictChecked(batch);
-    }
-    evicted.insert(evicted.end(), batch.begin(), batch.end());
+std::vector<Extent> Heap::EvictSettled(ArenaRef ref, Bytes wanted) {
+  std::vector<Extent> extents;
+  const Section section(*this);
+  const SizeBins& settled = Of(ref).lanes().settled();
+  const Bytes chunk = ref.chunk_size();
+  for (Span* span = settled.First(chunk); span != nullptr && !wanted.empty();
+       span = settled.Next(span)) {
+    const Range whole = span->range().Inner(chunk);
+    const Bytes taken = std::min(whole.size(), wanted.RoundUp(chunk));
+    if (!taken.empty()) extents.push_back({ref, span, {whole.end - taken, whole.end}});
+    wanted = wanted.Beyond(taken);
   }
-  extents = std::move(evicted);
+  EvictChecked(extents);
+  return extents;
 }
 
 void Heap::EvictChecked(std::vector<Extent>& extents) {

@@ -38,21 +38,24 @@ Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
 void FootprintPolicy::NoteTrim(Bytes held_before, Bytes held_after, Bytes freed) {
   churn_ = unpolled_limit_ = Bytes();
   const Bytes released = held_before.Beyond(held_after);
-  if (released < kRegrowthChunk / 2) return;
+  if (released < kLeastTrim) return;
   if (freed - std::exchange(freed_at_trim_, freed) > released * kFreedPerReleased) {
     trims_in_a_row_ = 0;
     most_released_ = Bytes();
   }
-  trims_in_a_row_ = std::min(trims_in_a_row_ + 1, kTrimsOfAHabit);
+  trims_in_a_row_ = std::min(trims_in_a_row_ + 1, kTrimsOfAHabit + kMostRegrowthFactor - 1);
   held_after_trim_ = held_after;
   most_released_ = std::max(most_released_, released);
 }
 
-Bytes FootprintPolicy::RegrowthLimit(Bytes capacity) const {
+Bytes FootprintPolicy::RegrowthLimit(Capacity capacity, Bytes ordinary_chunk, Bytes request) const {
   if (trims_in_a_row_ < kTrimsOfAHabit) return {};
-  const Bytes room = capacity.Beyond(held_after_trim_);
-  return held_after_trim_ +
-         std::min(most_released_.RoundUp(kRegrowthChunk), room - room / kRegrowthMarginParts);
+  const Bytes earned = most_released_.RoundUp(ordinary_chunk * kChunksPerRegrowthChunk) *
+                       (trims_in_a_row_ - kTrimsOfAHabit + 1);
+  const Bytes margin =
+      ordinary_chunk * (capacity.all.Beyond(held_after_trim_) / kRoomPerOrdinaryChunk);
+  return std::min({held_after_trim_ + earned, (capacity.all + request).Beyond(margin),
+                   capacity.outside_reserve});
 }
 
 void FootprintPolicy::NoteHostBlock(Bytes freed) {

@@ -53,7 +53,7 @@ class FootprintPolicy {
   // `freed` is all that has been freed so far, here and below. It serves as a clock.
   void NoteTrim(Bytes held_before, Bytes held_after, Bytes freed);
   // Up to which footprint a job that trims in every step grows in large chunks. Nothing for others.
-  Bytes RegrowthLimit(Bytes capacity) const;
+  Bytes RegrowthLimit(Capacity capacity, Bytes ordinary_chunk, Bytes request) const;
 
   // Whether a request has ever had to evict or overflow.
   bool ran_short() const { return ran_short_; }
@@ -85,9 +85,7 @@ class FootprintPolicy {
 Bytes ChooseChunkSize(const Options& options, Bytes device);
 
 // Beyond this many, idle aliases are unmapped.
-constexpr size_t MostAliases(size_t chunks) {
-  return kAliasesAlwaysKept + kAliasesPerChunk * chunks;
-}
+constexpr size_t MostAliases(size_t chunks) { return kAliasesAlwaysKept + chunks; }
 
 struct RegionNeed {
   ChunkKind kind;

@@ -26,10 +26,6 @@ inline constexpr uint64_t kLeastChunksPerRegion = 16;
 // as large as the device, until the allocator has reserved this much in all.
 inline constexpr Bytes kPlentyOfAddresses = MiB(8 << 20);
 
-// A long job lets go of the heap's lock after this many spans, or arenas.
-inline constexpr size_t kSpansPerSection = 128;
-inline constexpr size_t kArenasPerSection = 64;
-
 // --- Chunk sizes ---
 
 // Each gap between live blocks strands about a chunk, and each chunk costs the same driver calls.
@@ -39,14 +35,20 @@ inline constexpr Bytes kLargeDevice = MiB(16 << 10);
 // But not with a slack up to this: it remaps early, which leaves about twice as many gaps.
 inline constexpr double kLittleSlack = 0.05;
 
-// A job that trims in every step pays for its chunks again each time, so it regrows in these.
-inline constexpr Bytes kRegrowthChunk = MiB(64);
-// It counts as one after this many trims in a row, each of which released at least this part of
+// A job that trims in every step pays for its chunks again each time, so it regrows in chunks
+// this many times as large.
+inline constexpr uint64_t kChunksPerRegrowthChunk = 16;
+// A trim that releases less than this is not counted.
+inline constexpr Bytes kLeastTrim = MiB(32);
+// A job counts as such after this many trims in a row, each of which released at least this part of
 // all that was freed since the one before.
 inline constexpr int kTrimsOfAHabit = 3;
 inline constexpr uint64_t kFreedPerReleased = 1024;
-// This part of the room that a trim leaves is kept for ordinary chunks, which strand less.
-inline constexpr uint64_t kRegrowthMarginParts = 8;
+// It may regrow what a trim has released, and once more for each further trim, up to this many
+// times.
+inline constexpr int kMostRegrowthFactor = 4;
+// Ordinary chunks strand less. So the last of the room is left to them: one for each this much.
+inline constexpr Bytes kRoomPerOrdinaryChunk = MiB(32);
 
 // --- Streams ---
 
@@ -101,11 +103,11 @@ inline constexpr Bytes kBytesPerMaintenance = MiB(256);
 inline constexpr Bytes kBytesPerEagerMaintenance = MiB(2);
 // Blocks with several users are fenced sooner, as a late fence would cover later work too.
 inline constexpr Bytes kSharedBytesPerFence = MiB(256);
-// Aliases save driver calls when they are revived, and cost only page-table entries.
-inline constexpr size_t kAliasesPerChunk = 2;
+// Aliases save driver calls when they are revived, but every plan looks through them. There may be
+// one for each chunk, and this many more.
 inline constexpr size_t kAliasesAlwaysKept = 1024;
 // With this many times as many that cannot be unmapped yet, chunks stop moving.
-inline constexpr size_t kStuckAliasFactor = 4;
+inline constexpr size_t kStuckAliasFactor = 8;
 
 }  // namespace unfrag::internal
 

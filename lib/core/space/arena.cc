@@ -59,9 +59,7 @@ Vacancy Arena::Copy(Span* span) const {
           .range = span->range(),
           .pending = span->pending,
           .hole = span->Is(State::kHole),
-          .ends_region = span->after->Is(State::kEdge),
-          .holes_beside =
-              static_cast<uint8_t>(span->before->Is(State::kHole) + span->after->Is(State::kHole))};
+          .ends_region = span->after->Is(State::kEdge)};
 }
 
 Span* Arena::Claim(Span* hint, Range range) {
@@ -113,25 +111,27 @@ Span* Arena::MakeLive(Span* first, Range range, Range block, const Pending& head
   return span;
 }
 
-bool Arena::Refile(absl::Span<const Vacancy> spans,
-                   absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise) {
-  // Merging destroys spans, so every one is set aside before any is filed again.
-  absl::InlinedVector<Span*, 128> revised;
-  for (const Vacancy& copy : spans) {
-    Span* span = copy.span;
-    if (!span->Is(State::kFree) || span->pending.settled()) continue;
-    if (const std::optional<Pending> now = revise(span->range(), span->pending)) {
-      Unfile(span);
-      span->state = State::kClaimedFree;
-      span->pending = *now;
-      revised.push_back(span);
-    }
-    NoteTick(span->pending);
+void Arena::Refile(Revise revise, bool blocked_only) {
+  absl::InlinedVector<std::pair<Span*, Pending>, 128> revised;
+  const auto visit = [&](Span* span) {
+    const std::optional<Pending> now = revise(span->range(), span->pending);
+    if (now) revised.emplace_back(span, *now);
+    NoteTick(now.value_or(span->pending));
+  };
+  if (!blocked_only) {
+    oldest_tick_ = kEndOfTime;
+    lanes_.ForEachPending(visit);
+  } else if (const SizeBins* blocked = lanes_.Find(Lanes::kNobody)) {
+    blocked->ForEach(visit);
   }
-
-  for (Span* span : revised) FileFree(span);
-
-  return !revised.empty();
+  // Merging destroys spans, so every one is set aside before any is filed again.
+  for (const auto& [span, work] : revised) {
+    Unfile(span);
+    span->state = State::kClaimedFree;
+    span->pending = work;
+  }
+  for (const auto& [span, work] : revised) FileFree(span);
+  if (!revised.empty()) lanes_.DropEmpty();
 }
 
 void Arena::FileHole(Span* span) {

@@ -8,7 +8,6 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/types/span.h"
 #include "lib/core/base/chunk_kind.h"
 #include "lib/core/base/pending.h"
 #include "lib/core/base/units.h"
@@ -48,7 +47,6 @@ class Arena {
   Bytes reserved_bytes() const;
 
   const std::list<Region>& regions() const { return regions_; }
-  size_t span_capacity() const { return spans_.capacity(); }
 
   // --- Hits ---
 
@@ -74,7 +72,6 @@ class Arena {
     lane.Remove(span);
     if (span->size > size) {
       Span* rest = Split(span, span->address + size);
-      NoteTick(rest->pending);
       lane.File(rest, AtOpenEnd(rest));
     }
     span->state = Span::State::kLive;
@@ -117,14 +114,12 @@ class Arena {
   }
   // Says whether pending spans may now have settled neighbours to merge with.
   bool StopKeepingSettledApart() { return !contended_ && std::exchange(settled_apart_, false); }
-  // No pending span has an earlier tick. Until the next Refile of them all, it may be any.
+  // No pending span has an earlier tick.
   Tick oldest_tick() const { return oldest_tick_; }
-  void ForgetOldestTick() { oldest_tick_ = kEndOfTime; }
 
-  // Gives each of `spans` that is still pending the work that `revise` returns, if any, and merges
-  // it with what it can. Says whether there was any.
-  bool Refile(absl::Span<const Vacancy> spans,
-              absl::FunctionRef<std::optional<Pending>(Range, const Pending&)> revise);
+  // Gives each pending span the work that `revise` returns, if any, and merges it with what it can.
+  using Revise = absl::FunctionRef<std::optional<Pending>(Range, const Pending&)>;
+  void Refile(Revise revise, bool blocked_only);
 
   // --- Inspection. Visitors must not change the arena. ---
 
@@ -132,10 +127,6 @@ class Arena {
   const SizeBins& holes() const { return holes_; }
   Lanes& lanes() { return lanes_; }
   const Lanes& lanes() const { return lanes_; }
-  // Where a free span or a hole is filed.
-  const SizeBins& BinsOf(const Span* span) {
-    return span->Is(Span::State::kHole) ? holes_ : lanes_.For(span->pending);
-  }
 
   template <typename Visit>
   void ForEachSpan(Visit visit) const {

@@ -71,10 +71,6 @@ class SizeBins {
   Span* Next(const Span* span) const {
     return span->filed.next != nullptr ? span->filed.next : FirstFromBin(span->bin + 1);
   }
-  Span* FirstFromBin(unsigned bin) const {
-    const unsigned used = NextUsed(bin);
-    return used == kBins ? nullptr : heads_[used];
-  }
 
   // `visit` must not refile any.
   template <typename Visit>
@@ -101,6 +97,11 @@ class SizeBins {
       if (span->size >= size) return span;
     }
     return nullptr;
+  }
+
+  Span* FirstFromBin(unsigned bin) const {
+    const unsigned used = NextUsed(bin);
+    return used == kBins ? nullptr : heads_[used];
   }
 
   // The first bin from `bin` on that holds a span, or kBins.

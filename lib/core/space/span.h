@@ -68,8 +68,6 @@ struct Span {
 // lasts as long as the arena, so an old pointer can still be checked.
 class SpanStore {
  public:
-  size_t capacity() const { return capacity_; }
-
   Span* Take() {
     if (unused_ == nullptr) [[unlikely]]
       Refill();

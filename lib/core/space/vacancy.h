@@ -35,10 +35,9 @@ struct Vacancy {
   Pending pending;
   bool hole = false;
   bool ends_region = false;
-  uint8_t holes_beside = 0;
 };
 
-// Copies that were taken while hits went on may overlap. Of those, only the first stays.
+// A span that was copied more than once stays once.
 inline void SortByAddress(std::vector<Vacancy>& spans) {
   std::sort(spans.begin(), spans.end(),
             [](const Vacancy& a, const Vacancy& b) { return a.range.begin < b.range.begin; });
