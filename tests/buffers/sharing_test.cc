@@ -8,6 +8,7 @@
 
 #include <filesystem>
 #include <future>
+#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "tests/buffers/importer.h"
@@ -154,6 +155,28 @@ TEST_F(SharingTest, ABlockOfMoreChunksThanOneMessageCarriesArrivesWhole) {
   const uint32_t seed = Send(Keep(260 * kMiB), importer.socket());
   importer.Import();
   EXPECT_TRUE(importer.SeesPattern(seed));
+}
+
+TEST_F(SharingTest, AnExportDoesNotWaitForAnotherThreadsMissOrTrim) {
+  Start(kGiB);
+  void* block = Keep(20 * kMiB);
+  std::vector<std::future<void>> transfers;
+  const auto transfer = [&] {
+    const SocketPair sockets;
+    EXPECT_OK(Export(allocator(), block, sockets.ours.get()));
+  };
+  const DriverHook hook([&, busy = std::this_thread::get_id()](std::string_view function) {
+    if (std::this_thread::get_id() != busy) return;
+    if (function != "cuMemCreate" && function != "cuMemRelease") return;
+    transfers.push_back(std::async(std::launch::async, transfer));
+    EXPECT_EQ(transfers.back().wait_for(std::chrono::seconds(10)), std::future_status::ready);
+  });
+  Drop(Keep(4 * kMiB));
+  const size_t during_the_miss = transfers.size();
+  Must(allocator().Trim());
+  EXPECT_GT(during_the_miss, 0U);
+  EXPECT_GT(transfers.size(), during_the_miss);
+  transfers.clear();
 }
 
 void SetTimeout(int socket, int option) {

@@ -86,14 +86,6 @@ absl::Status Backing::SetBudget(Bytes budget) {
   return absl::OkStatus();
 }
 
-std::vector<Handle> Backing::HandlesUnder(Range slots) const {
-  std::vector<const Chunk*> chunks;
-  chunks_.table().ListHomes(slots, chunks);
-  std::vector<Handle> handles(chunks.size());
-  absl::c_transform(chunks, handles.begin(), std::mem_fn(&Chunk::handle));
-  return handles;
-}
-
 absl::StatusOr<Usage> Backing::UsageFor(StreamId viewer) const {
   UNFRAG_ASSIGN(const Driver::MemoryInfo memory, parts_.driver.GetMemoryInfo());
   return CountUsage(parts_, chunks_.table(), memory, policy_, viewer);

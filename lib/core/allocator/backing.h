@@ -65,8 +65,6 @@ class Backing {
   // --- Sharing ---
 
   absl::Status AddPeer(int ordinal) { return chunks_.AddPeer(ordinal); }
-  bool exportable() const { return chunks_.exportable(); }
-  std::vector<Handle> HandlesUnder(Range slots) const;
 
   // --- Reports, as of the last poll ---
 

@@ -32,7 +32,6 @@ class ChunkStore {
 
   // Learns, once, what chunks can be shared with. It takes a granule of free memory.
   absl::Status Probe();
-  bool exportable() const { return sharing_ && sharing_->processes; }
 
   // Addresses with room for `preferred` bytes of slots, or failing that for fewer, down to `least`.
   absl::StatusOr<Range> Reserve(Bytes least, Bytes preferred, Bytes chunk_size);

@@ -20,6 +20,7 @@ namespace unfrag::internal {
   X(cuMemGetInfo_v2) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemAddressFree) \
   X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
   X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuMemsetD8Async) \
+  X(cuMemRetainAllocationHandle) X(cuMemGetAllocationPropertiesFromHandle) \
   X(cuMemcpyDtoH_v2) X(cuMemcpyHtoD_v2) X(cuStreamGetId) X(cuStreamGetCtx) X(cuStreamQuery) \
   X(cuStreamCreate) X(cuStreamDestroy_v2) X(cuStreamSynchronize) X(cuStreamWaitEvent) \
   X(cuStreamIsCapturing) X(cuEventCreate) X(cuEventDestroy_v2) X(cuEventRecord) X(cuEventQuery) \

@@ -253,9 +253,18 @@ absl::Status Driver::GrantAccess(Range range, absl::Span<const int> ordinals) co
   }
 }
 
-absl::StatusOr<FileDescriptor> Driver::Export(Handle handle) const {
+absl::StatusOr<FileDescriptor> Driver::Export(Address mapped) const {
+  CUmemGenericAllocationHandle handle = 0;
+  UNFRAG_TRY(UNFRAG_CALL(cuMemRetainAllocationHandle, &handle, mapped.pointer()));
+  const absl::Cleanup release = [&] {
+    Retry([&] { return Release(Handle{handle}); }).IgnoreError();
+  };
+  CUmemAllocationProp properties = {};
+  UNFRAG_TRY(UNFRAG_CALL(cuMemGetAllocationPropertiesFromHandle, &properties, handle));
+  if ((properties.requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) == 0)
+    return absl::UnimplementedError("this device cannot share memory with other processes");
   int fd = -1;
-  UNFRAG_TRY(UNFRAG_CALL(cuMemExportToShareableHandle, &fd, Raw(handle),
+  UNFRAG_TRY(UNFRAG_CALL(cuMemExportToShareableHandle, &fd, handle,
                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
   return FileDescriptor(fd);
 }

@@ -80,7 +80,8 @@ class Driver {
   absl::Status Map(Range range, Handle handle) const;
   absl::Status Unmap(Range range) const;
   absl::Status GrantAccess(Range range, absl::Span<const int> ordinals) const;
-  absl::StatusOr<FileDescriptor> Export(Handle handle) const;
+  // The handle that is mapped there.
+  absl::StatusOr<FileDescriptor> Export(Address mapped) const;
   absl::StatusOr<Handle> Import(const FileDescriptor& exported) const;
 
   // --- Contents ---

@@ -23,6 +23,7 @@ from harness import (
     assert_sound,
     counter,
     empty,
+    hold,
     is_marked,
     mark,
     need_two_devices,
@@ -157,6 +158,24 @@ def test_tensors_of_many_sizes_each_show_their_own_bytes():
         ask(tensors)
         for seed in range(len(sizes)):
             assert ask((is_marked, [tensors[seed], seed]))
+
+
+def test_receiving_does_not_wait_for_the_senders_gpu_work():
+    """That work may be a collective, which waits for the receiver in turn."""
+    with other_process(reader) as ask:
+        shared, scratch = mark(empty(16 * MIB), 1), empty(64 * MIB)
+        recipe, replies = reduce_tensor(shared), []
+
+        @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+        def wait_for_the_receiver(_):
+            replies.append(ask(recipe) is None and ask(1))
+
+        hold(torch.cuda.current_stream())
+        assert not ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc(None, wait_for_the_receiver, None)
+        del scratch
+        assert not replies
+        torch.cuda.empty_cache()
+        assert replies == [True]
 
 
 def test_a_receiver_that_says_nothing_holds_up_no_other():
