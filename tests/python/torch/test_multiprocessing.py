@@ -15,7 +15,6 @@ import torch
 import torch.multiprocessing
 from harness import (
     GIB,
-    KERNELS_RUN,
     MIB,
     PATIENCE_SECONDS,
     SIMULATED,
@@ -120,8 +119,7 @@ def become_an_ordinary_user():
 def test_a_large_tensor_arrives_under_the_usual_limit_on_files():
     become_an_ordinary_user()
     with other_process(reader) as ask:
-        # The simulator keeps a file open for each shared chunk.
-        ask([mark(empty(8 * GIB if KERNELS_RUN else 2 * GIB), 1)])
+        ask([mark(empty(8 * GIB), 1)])
         assert ask(1)
 
 
