@@ -87,6 +87,13 @@ def test_an_ordinary_child_inherits_only_the_users_settings():
     assert [line for line in inherited if "ALLOC_CONF" in line] == [f"{NEW}={PINNED}"]
 
 
+def test_a_child_with_unfrag_off_gets_the_users_settings_back():
+    os.environ[NEW] = PINNED
+    unfrag.torch.install()
+    script = f"import json, os; print(json.dumps([os.getenv('{OLD}'), os.getenv('{NEW}')]))"
+    assert python(script, UNFRAG="off") == ([None, PINNED], "")
+
+
 @simulator_only
 def test_where_unfrag_steps_aside_pytorch_keeps_its_own_settings():
     simulate("vmm=no")

@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from unfrag import _settings
+from unfrag import _alloc_conf, _settings
 from unfrag._errors import InvalidArgumentError, UnavailableError
 
 
@@ -131,6 +131,7 @@ def install_on_import(framework: str, *, optional: bool) -> None:
 
 def follow_environment() -> None:
     """Runs as Python starts, if UNFRAG_ENABLE or UNFRAG is set."""
+    _alloc_conf.withdraw()
     for framework in _settings.enabled_frameworks():
         install_on_import(framework, optional=True)
     if not _settings.enable_variable() and not _settings.switched_off():
