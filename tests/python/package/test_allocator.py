@@ -256,6 +256,15 @@ print(block.size, byte.value)
     assert allocator.stats()["physical_bytes"] == 0
 
 
+def test_a_sockets_timeout_holds(allocator):
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.settimeout(0.05)
+        with pytest.raises(unfrag.UnavailableError, match="timed out"):
+            allocator.import_block(theirs)
+        assert theirs.getsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, 16) == bytes(16)
+
+
 def test_shared_allocators_follow_the_variable_and_exit_quietly(python):
     script = """
         import unfrag

@@ -69,7 +69,8 @@ class Allocator:
 
     def import_block(self, socket: Socket) -> ImportedBlock:
         """Waits for a block that another process sends with `Block.export`, and maps it."""
-        handle = _native.call_for_pointer("import", self._handle, _arguments.descriptor(socket))
+        with _arguments.descriptor(socket) as descriptor:
+            handle = _native.call_for_pointer("import", self._handle, descriptor)
         return ImportedBlock(self, handle)
 
     # --- Streams, pools and graphs ---

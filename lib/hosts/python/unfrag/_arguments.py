@@ -1,8 +1,11 @@
 """Turns Python values into what the C ABI takes. ctypes alone would wrap bad numbers silently."""
 
+import contextlib
 import operator
 import os
-from collections.abc import Mapping
+import socket as sockets
+import struct
+from collections.abc import Iterator, Mapping
 from typing import Protocol, SupportsIndex, TypeAlias
 
 from unfrag import _native
@@ -38,8 +41,19 @@ def device(value: SupportsIndex) -> int:
     return unsigned(value, "device", bits=31)
 
 
-def descriptor(socket: Socket) -> int:
-    return unsigned(socket if isinstance(socket, int) else socket.fileno(), "descriptor", bits=31)
+@contextlib.contextmanager
+def descriptor(socket: Socket) -> Iterator[int]:
+    """Python keeps a socket's timeout to itself, so meanwhile the kernel is told of it too."""
+    with contextlib.ExitStack() as undo:
+        if isinstance(socket, sockets.socket) and (seconds := socket.gettimeout()):
+            timeval = struct.pack("ll", *divmod(max(1, round(seconds * 10**6)), 10**6))
+            for option in (sockets.SO_RCVTIMEO, sockets.SO_SNDTIMEO):
+                before = socket.getsockopt(sockets.SOL_SOCKET, option, len(timeval))
+                undo.callback(socket.setsockopt, sockets.SOL_SOCKET, option, before)
+                socket.setsockopt(sockets.SOL_SOCKET, option, timeval)
+        yield unsigned(
+            socket if isinstance(socket, int) else socket.fileno(), "descriptor", bits=31
+        )
 
 
 def text(value: str) -> bytes:

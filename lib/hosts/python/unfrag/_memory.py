@@ -138,7 +138,8 @@ class Block(_LocalMemory):
 
         The importer sees the whole chunks that the block touches, unless it is a dedicated block.
         """
-        _native.call("export", self.allocator._handle, self.address, _arguments.descriptor(socket))
+        with _arguments.descriptor(socket) as descriptor:
+            _native.call("export", self.allocator._handle, self.address, descriptor)
 
 
 class GrowableBuffer(_LocalMemory):
