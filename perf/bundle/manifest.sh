@@ -26,6 +26,8 @@ source_file perf/bundle/with_pytorch perf/{figures,training} tests/python/torch
 check training $((60 * minutes + 80)) perf/bundle/with_pytorch python -m perf.training \
   --minutes "$minutes" "${extent[@]}" --commit "$commit" --json "$results-training.json"
 check smoke 150 perf/bundle/with_pytorch run -vv -rs test_smoke.py
+source_file perf/sharing
+check sharing 60 perf/bundle/with_pytorch python -m perf.sharing --rounds 3
 
 built bin/allocator_test bin/buffers_test
 check allocator 90 bin/allocator_test --gtest_brief=1
