@@ -71,6 +71,7 @@ TEST_F(AddressSpaceTest, EndlessRemappingStaysWithinTheFirstReservation) {
     ASSERT_EQ(stats().address_bytes, reserved);
     ASSERT_LE(stats().stale_mappings, reserved / kChunk);
   }
+  Finish();  // A trim that has no chunk to give back does not wait.
   Must(allocator().Trim());
   EXPECT_EQ(stats().stale_mappings, 0U);
 }

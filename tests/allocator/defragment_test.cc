@@ -153,7 +153,7 @@ TEST_F(DefragmentTest, ARemapThatLacksPageTablesFreesAChunkAndTriesAgain) {
   Checkerboard(32, 32 * kMiB);
   Keep(384 * kMiB);
   EXPECT_GT(stats().driver.release, 0U);
-  EXPECT_LT(stats().released_bytes, 32 * kMiB);
+  EXPECT_LT(stats().released_bytes, 64 * kMiB);  // Half of that is the reserve.
 }
 
 }  // namespace

@@ -57,6 +57,37 @@ TEST_P(FaultTest, PassingMemoryBetweenStreams) {
   });
 }
 
+TEST_P(FaultTest, Evicting) {
+  Sweep([&] {
+    Start(64 * kMiB);
+    Stream stream = NewAttachedStream();
+    std::vector<void*> cache(6);
+    for (void*& entry : cache) entry = KeepStep(8 * kMiB, stream);
+    const EvictorId evictor = Must(allocator().AddEvictor([&](const Shortage&) {
+      if (cache.empty()) return false;
+      patterns().Forget(cache.back());
+      Must(allocator().Free(cache.back()));
+      cache.pop_back();
+      return true;
+    }));
+    KeepStep(40 * kMiB, stream);
+    EXPECT_LT(cache.size(), 4U);
+    Must(allocator().RemoveEvictor(evictor));
+  });
+}
+
+TEST_P(FaultTest, FencingTheWholeDevice) {
+  Sweep([&] {
+    Start(64 * kMiB);
+    allocator().ExpectUnseenWork();
+    for (int turn = 0; turn < 3; ++turn)
+      DropStep(KeepStep(40 * kMiB, turn == 1 ? NewRawStream() : nullptr));
+    Must(allocator().AttachForeignStream(NewRawStream()));
+    DropStep(KeepStep(40 * kMiB, NewRawStream()));
+    Step([&] { return allocator().Trim(); });
+  });
+}
+
 TEST_P(FaultTest, OverflowingAndGivingTheHostBack) {
   Sweep([&] {
     Start(16 * kMiB, "overflow=64MiB");

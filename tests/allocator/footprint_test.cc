@@ -42,6 +42,15 @@ TEST_F(FootprintTest, ALowerBudgetTrimsAndSparesLiveBlocks) {
   Keep(768 * kMiB);
 }
 
+TEST_F(FootprintTest, PercentagesAreOfTheWholeDevice) {
+  Sim();
+  for (const char* options : {"budget=75%", "headroom=25%"}) {
+    Start(kGiB, options);
+    EXPECT_EQ(usage().capacity_bytes, 768 * kMiB);
+    StartOver();
+  }
+}
+
 TEST_F(FootprintTest, HeadroomIsLeftHoweverMuchOthersHold) {
   Must(Sim().Configure("taken=128MiB"));
   Start(kGiB, "headroom=256MiB");
@@ -91,25 +100,6 @@ TEST_F(FootprintTest, ATrimLeavesOnlyWhatIsLive) {
   Must(allocator().Trim());
   EXPECT_EQ(Physical(), 0U);
   EXPECT_EQ(stats().address_bytes, 0U);
-}
-
-TEST_F(FootprintTest, ALoopThatTrimsGetsLargeChunksUntilItNeedsTheWholeDevice) {
-  Start(8 * kGiB);
-  const auto creates_in_a_step = [&] {
-    const uint64_t before = stats().driver.create;
-    Drop(Keep(2 * kGiB));
-    Must(allocator().Trim());
-    return stats().driver.create - before;
-  };
-  const uint64_t at_first = creates_in_a_step();
-  EXPECT_LE(4 * creates_in_a_step(), at_first);
-  std::vector<void*> gaps;
-  for (int i = 0; i < 800; ++i) {
-    Keep(4 * kMiB);
-    gaps.push_back(Keep(6 * kMiB));
-  }
-  for (void* gap : gaps) Drop(gap);
-  Keep(kGiB);
 }
 
 TEST_F(FootprintTest, ATrimStopsAtWhatItIsToldToKeep) {

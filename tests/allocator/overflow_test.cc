@@ -75,15 +75,25 @@ TEST_F(OverflowTest, AFreeHostBlockIsNotUsedWhileTheDeviceHasRoom) {
   EXPECT_FALSE(OnHost(Keep(512 * kMiB, stream_)));
 }
 
-TEST_F(OverflowTest, SmallBlocksStayOnTheDeviceAndHaveAReserve) {
+TEST_F(OverflowTest, AJobThatFitsNeverOverflowsHoweverLittleIsLeft) {
   StartNearlyFull();
-  for (int round = 0; round < 3; ++round) {
-    while (!OnHost(Keep(4 * kMiB, stream_))) {
-    }
-    std::vector<void*> small(32);
-    for (void*& block : small) EXPECT_FALSE(OnHost(block = Keep(kMiB, stream_)));
-    for (void* block : small) Drop(block);
-  }
+  EXPECT_FALSE(OnHost(Keep(254 * kMiB, stream_)));
+  EXPECT_FALSE(OnHost(Keep(kMiB, stream_)));
+}
+
+TEST_F(OverflowTest, OnceAJobHasOverflowedSmallBlocksDoTooAndTheReserveStaysFree) {
+  StartNearlyFull();
+  ASSERT_TRUE(OnHost(Keep(300 * kMiB, stream_)));
+  for (int i = 0; i < 600; ++i) Keep(kMiB / 2, stream_);
+  EXPECT_TRUE(OnHost(Keep(kMiB / 2, stream_)));
+  EXPECT_EQ(usage().unclaimed_bytes, 32 * kMiB);
+}
+
+TEST_F(OverflowTest, ABlockMayBeAskedForOnTheHost) {
+  StartNearlyFull();
+  EXPECT_TRUE(OnHost(Keep(8 * kMiB, stream_, {.on_host = true})));
+  EXPECT_EQ(stats().overflowed_bytes, 0U);
+  EXPECT_THAT(Refusal(kGiB, {.on_host = true}), HasSubstr("cap"));
 }
 
 TEST_F(OverflowTest, PastTheCapTheErrorSaysSoAndTheReserveIsUsed) {

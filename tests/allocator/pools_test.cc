@@ -21,10 +21,10 @@ TEST_F(PoolsTest, AnOrdinaryPoolDoesNotStrandItsOwnMemory) {
   EXPECT_EQ(Physical(), 70 * kGiB);
 }
 
-TEST_F(PoolsTest, ASmallPoolTakesNoMoreThanItHoldsEvenOnALargeDevice) {
+TEST_F(PoolsTest, ASmallPoolTakesOneChunkEvenOnALargeDevice) {
   Start(80 * kGiB);
   for (int i = 0; i < 10; ++i) Keep(2 * kMiB, nullptr, {.pool = NewPool()});
-  EXPECT_EQ(Physical(), 20 * kMiB);
+  EXPECT_EQ(Physical(), 40 * kMiB);
 }
 
 TEST_F(PoolsTest, PoolsLendEachOtherTheirFreeChunks) {

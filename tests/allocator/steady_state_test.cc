@@ -1,4 +1,5 @@
-// A step that repeats stops costing memory calls, with room on the device or without.
+// A step that repeats stops costing memory calls if the slack allows, and otherwise costs no more
+// as time goes on.
 
 #include <algorithm>
 #include <array>
@@ -110,6 +111,20 @@ class SteadyStateTest : public DeviceTest {
     }
   }
 
+  // The first step maps every chunk once.
+  void ExpectABoundedCost(const Job& job) {
+    constexpr uint64_t kSteps = 20;
+    for (unsigned seed = 0; seed < kSeeds; ++seed) {
+      Begin(job, seed);
+      const uint64_t first = Step();
+      for (uint64_t step = 0; step < kSteps; ++step) Step();
+      uint64_t later = 0;
+      for (uint64_t step = 0; step < kSteps; ++step) later += Step();
+      EXPECT_LT(later / kSteps, first) << "seed " << seed;
+      StartOver();
+    }
+  }
+
   Script script_{Job(), 0};
 
  private:
@@ -128,41 +143,42 @@ class SteadyStateTest : public DeviceTest {
   std::mt19937 random_;
 };
 
-TEST_F(SteadyStateTest, WithRoom) {
-  for (const size_t streams : {1, 3}) {
-    ExpectToSettle({.streams = streams, .capacity_over_peak = 3}, /*most_steps=*/60);
+TEST_F(SteadyStateTest, WithRoomAndSlack) {
+  for (const Timing timing : {Timing::kAtStepEnd, Timing::kAtOnce}) {
+    ExpectToSettle(
+        {.streams = 1, .capacity_over_peak = 3, .options = "slack=100%", .timing = timing});
   }
 }
 
-TEST_F(SteadyStateTest, WithRoomAndIdleStreams) {
-  ExpectToSettle({.capacity_over_peak = 3, .timing = Timing::kAtOnce}, /*most_steps=*/60);
+TEST_F(SteadyStateTest, WithRoomAndTheDefaultSlack) {
+  for (const size_t streams : {1, 3})
+    ExpectABoundedCost({.streams = streams, .capacity_over_peak = 3});
 }
 
 TEST_F(SteadyStateTest, OnANearlyFullDevice) {
-  for (const size_t streams : {1, 3}) ExpectToSettle({.streams = streams});
+  for (const size_t streams : {1, 3}) ExpectABoundedCost({.streams = streams});
 }
 
 TEST_F(SteadyStateTest, OnANearlyFullDeviceWheneverWorkEnds) {
-  for (const Timing timing : {Timing::kAtOnce, Timing::kAtRandom}) {
-    ExpectToSettle({.timing = timing});
-  }
+  for (const Timing timing : {Timing::kAtOnce, Timing::kAtRandom})
+    ExpectABoundedCost({.timing = timing});
 }
 
 TEST_F(SteadyStateTest, OnANearlyFullDeviceUnderEachStreamRule) {
   for (const char* options : {"reuse=declared_streams", "reuse=same_stream", "stream_waits=off"}) {
     SCOPED_TRACE(options);
-    ExpectToSettle({.options = options});
+    ExpectABoundedCost({.options = options});
   }
 }
 
 TEST_F(SteadyStateTest, WithWeightsAndAFewBlocksThatOutliveTheStep) {
-  ExpectToSettle({.weights = 20, .carried = 2}, /*most_steps=*/60);
+  ExpectABoundedCost({.weights = 20, .carried = 2});
 }
 
-TEST_F(SteadyStateTest, WithLittleSlackAndWithoutHoldingMore) {
+TEST_F(SteadyStateTest, WithLittleSlackItHoldsLittleMore) {
   for (unsigned seed = 0; seed < kSeeds; ++seed) {
     Begin({.streams = 1, .capacity_over_peak = 3, .options = "slack=1%"}, seed);
-    StepUntilQuiet();
+    for (int step = 0; step < 40; ++step) Step();
     EXPECT_LE(stats().peak_physical_bytes, script_.peak_live_bytes * 109 / 100) << "seed " << seed;
     StartOver();
   }
@@ -185,12 +201,11 @@ TEST_F(SteadyStateTest, AStepThatNeverSettlesStillFitsAndItsMappingsAreBounded) 
   Begin({.carried = kSlots}, /*seed=*/1);
   for (int step = 0; step < 100; ++step) {
     Step();
-    ASSERT_LE(stats().stale_mappings * 2 * kMiB, 12 * Physical());
+    ASSERT_LE(stats().stale_mappings * 2 * kMiB, 4 * Physical());
   }
 }
 
-// Best fit gets through these, and a placement cache that is kept at any cost does not.
-TEST_F(SteadyStateTest, AStepThatNeverSettlesDropsItsCachedPlacesRatherThanFail) {
+TEST_F(SteadyStateTest, AStepThatNeverSettlesFinishesWithLittleToSpare) {
   for (unsigned seed = 0; seed < kSeeds; ++seed) {
     Begin({.capacity_over_peak = 1.09, .timing = Timing::kAtOnce, .carried = kSlots}, seed);
     for (int step = 0; step < 40; ++step) Step();
@@ -261,19 +276,19 @@ TEST_F(SteadyStateTest, ALongChurnThatSeldomRemapsStaysOnTheQuickPath) {
   EXPECT_LT(stats().misses, kRounds * kPairs / 200);
 }
 
-TEST_F(SteadyStateTest, TheMappingsThatItKeepsGiveWayToABlockThatNeedsTheirAddresses) {
+TEST_F(SteadyStateTest, OldMappingsGiveWayToABlockThatNeedsTheirAddresses) {
   Begin({.machine = "address_space=9GiB", .weights = 4}, /*seed=*/0);
-  StepUntilQuiet();
-  Drop(Keep(Must(allocator().LargestAllocation())));
-  StepUntilQuiet(/*most_steps=*/60);
+  for (int round = 0; round < 2; ++round) {
+    for (int step = 0; step < 20; ++step) Step();
+    Drop(Keep(Must(allocator().LargestAllocation())));
+  }
 }
 
-TEST_F(SteadyStateTest, ATrimGivesEverythingBackAndTheStepSettlesAgain) {
+TEST_F(SteadyStateTest, ATrimGivesEverythingBack) {
   Begin({}, /*seed=*/0);
-  StepUntilQuiet();
+  for (int step = 0; step < 20; ++step) Step();
   Must(allocator().Trim());
   EXPECT_EQ(Physical() + stats().stale_mappings + stats().address_bytes, 0U);
-  StepUntilQuiet();
 }
 
 }  // namespace

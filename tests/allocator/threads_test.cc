@@ -236,7 +236,7 @@ TEST_F(ThreadsTest, OfTwoThreadsThatFreeOneBlockExactlyOneSucceeds) {
 }
 
 TEST_F(ThreadsTest, AHitCannotTakeWhatAnotherThreadsMissHasClaimed) {
-  Start(160 * kMiB);
+  Start(kGiB, "budget=160MiB");
   Stream stream = NewAttachedStream();
   Checkerboard(10, 16 * kMiB, stream);
   void* meanwhile = nullptr;

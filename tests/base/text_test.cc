@@ -71,10 +71,36 @@ TEST(OptionsTextTest, LaterSettingsWinAndTheRestComesFromTheBase) {
   EXPECT_EQ(options.device, 2);
 }
 
+TEST(OptionsTextTest, ItTakesColonsPercentagesAndEveryWayOfSayingOff) {
+  const Options shares = Must(ParseOptions("budget:90%,headroom=1GiB,headroom:5 %,remap:False"));
+  EXPECT_DOUBLE_EQ(shares.budget_fraction, 0.9);
+  EXPECT_DOUBLE_EQ(shares.headroom_fraction, 0.05);
+  EXPECT_EQ(shares.headroom_bytes, 0U);
+  EXPECT_FALSE(shares.remap);
+  const Options on = Must(ParseOptions("overflow=on,headroom=1GiB,history=5,budget=50%"));
+  EXPECT_EQ(on.overflow_bytes, kAutomaticOverflowBytes);
+  for (const std::string off : {"off", "None", "0"}) {
+    const Options options =
+        Must(ParseOptions("overflow=" + off + ",headroom=" + off + ",history=" + off +
+                              ",slack=" + off + ",remap=" + off,
+                          on));
+    EXPECT_EQ(options.overflow_bytes + options.headroom_bytes + options.history_events, 0U);
+    EXPECT_TRUE(options.slack == 0 && !options.remap);
+  }
+  EXPECT_EQ(Must(ParseOptions("budget=off", on)).budget_fraction, 1);
+}
+
+TEST(OptionsTextTest, ASizeBelowOneChunkIsASlip) {
+  for (const char* setting : {"overflow=8", "overflow=1", "headroom=2", "budget=24", "budget=1MiB"})
+    EXPECT_ERROR(ParseOptions(setting), kInvalidArgument, "give it a unit");
+  EXPECT_EQ(Must(ParseOptions("budget=0")).budget_bytes, 0U);
+}
+
 TEST(OptionsTextTest, AMistakeNamesTheOption) {
   EXPECT_ERROR(ParseOptions("bugdet=1GiB"), kInvalidArgument, "unknown option \"bugdet\"");
-  for (const std::string setting : {"budget", "budget=", "chunk=none", "device=-1", "history=1.5",
-                                    "remap=maybe", "reuse=never", "slack=15"}) {
+  for (const std::string setting :
+       {"budget", "budget=", "chunk=none", "device=-1", "history=1.5", "remap=maybe", "reuse=never",
+        "slack=15", "budget=120%", "overflow=50%"}) {
     EXPECT_ERROR(ParseOptions("headroom=0," + setting), kInvalidArgument,
                  "option " + setting.substr(0, setting.find('=')));
   }

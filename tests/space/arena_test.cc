@@ -13,9 +13,7 @@ TEST(ArenaTest, NeighboursMergeOnlyIfOneStreamCouldUseBoth) {
 
 TEST(ArenaTest, NeighboursMergeWhenTheirWorkEnds) {
   DrawnArena drawn("#123#");
-  const std::vector spans = {drawn.arena.Copy(drawn.At(1)), drawn.arena.Copy(drawn.At(2)),
-                             drawn.arena.Copy(drawn.At(3))};
-  drawn.arena.Refile(spans, [](Range, const Pending&) { return Pending(); });
+  drawn.arena.Refile([](Range, const Pending&) { return Pending(); }, /*blocked_only=*/false);
   EXPECT_EQ(drawn.Draw(), "# ooo #");
   EXPECT_OK(drawn.arena.Audit());
 }

@@ -109,16 +109,9 @@ TEST_F(LongJobsTest, StreamsThatTakeTurnsShareTheirMemory) {
     EXPECT_LE(HeldWithRoom(Lengthened("llama-serve-8streams", seed, 100)), 1.1) << seed;
 }
 
-// Large chunks strand the most, and which runs finish this near the limit is partly chance. Too few
-// do without waiting under pressure, and also without restoring original mappings.
-TEST_F(LongJobsTest, ShardedTrainingFinishesNearTheLimitEvenInLargeChunks) {
-  int finished = 0;
-  for (uint64_t seed = 1; seed <= 4; ++seed) {
-    const Trace trace = Lengthened("llama-fsdp1", seed, 150);
-    for (const double capacity : {1.024, 1.026, 1.028, 1.03})
-      finished += Replay(trace, capacity, "chunk=16MiB").failure ? 0 : 1;
-  }
-  EXPECT_GE(finished, 10) << "of 16";
+TEST_F(LongJobsTest, ShardedTrainingFinishesNearTheLimit) {
+  for (uint64_t seed = 1; seed <= 4; ++seed)
+    EXPECT_FALSE(Replay(Lengthened("llama-fsdp1", seed, 150), 1.015).failure) << seed;
 }
 
 }  // namespace

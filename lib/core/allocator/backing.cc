@@ -153,7 +153,7 @@ absl::Status Backing::RestoreReserve(Patience patience) {
   UNFRAG_ASSIGN(const Capacity capacity, MeasureCapacity());
   const Bytes keep = capacity.outside_reserve;
   const auto short_of_it = [&] { return chunks_.physical() > keep && keep < policy_.budget(); };
-  reserve_is_short_ = short_of_it();
+  reserve_is_short_ = parts_.options.remap && short_of_it();
   if (!reserve_is_short_) return absl::OkStatus();
   parts_.heap.MaintainEagerly(true);
   if (!HasFreeChunks(Location::kDevice)) return absl::OkStatus();

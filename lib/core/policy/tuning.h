@@ -49,6 +49,7 @@ inline constexpr uint64_t kFreedPerReleased = 1024;
 inline constexpr int kMostRegrowthFactor = 4;
 // Ordinary chunks strand less. So the last of the room is left to them: one for each this much.
 inline constexpr Bytes kRoomPerOrdinaryChunk = MiB(32);
+inline constexpr uint64_t kLeastMarginChunks = 6;  // Of the large ones.
 
 // --- Streams ---
 
