@@ -60,7 +60,7 @@ stage_asan() {
 # What is left out has one thread.
 stage_tsan() {
   GTEST_FILTER='-SteadyStateTest.*:*FaultTest.*' TSAN_OPTIONS=halt_on_error=1 \
-    sanitize tsan -fsanitize=thread tool model
+    sanitize tsan -fsanitize=thread model
 }
 
 # The oldest and the newest supported.

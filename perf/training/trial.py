@@ -139,7 +139,7 @@ def run(trial: Trial, backend: str, terms: Terms) -> Trial:
         trial.outcome, trial.detail = outcome, str(error)
     if backend == "unfrag":
         stats = unfrag.allocator(0).stats()
-        trial.spilled_bytes = stats.get("spilled_bytes", 0)
+        trial.spilled_bytes = stats["spilled_bytes"]
         trial.overflowed_bytes = stats["overflowed_bytes"]
     if device.is_simulated():
         device.check_simulator()

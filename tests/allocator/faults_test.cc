@@ -65,6 +65,7 @@ TEST_P(FaultTest, Evicting) {
     for (void*& entry : cache) entry = KeepStep(8 * kMiB, stream);
     const EvictorId evictor = Must(allocator().AddEvictor([&](const Shortage&) {
       if (cache.empty()) return false;
+      NoteEviction(8 * kMiB);
       patterns().Forget(cache.back());
       Must(allocator().Free(cache.back()));
       cache.pop_back();
@@ -92,7 +93,7 @@ TEST_P(FaultTest, OverflowingAndGivingTheHostBack) {
   Sweep([&] {
     Start(16 * kMiB, "overflow=64MiB");
     Stream stream = NewAttachedStream();
-    DropStep(KeepStep(kKiB, stream));
+    DropStep(KeepStep(kKiB, stream, {.no_overflow = true}));
     void* weights = KeepStep(12 * kMiB, stream);
     void* first = KeepStep(6 * kMiB, stream);
     void* second = KeepStep(6 * kMiB, stream);

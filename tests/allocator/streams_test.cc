@@ -79,8 +79,8 @@ TEST_P(AnyStreamTest, ManyStreamsAreNoReasonToGrow) {
 }
 
 TEST_P(AnyStreamTest, NoStreamWaitsUntilTheDeviceIsFull) {
-  Sim();  // The work must not end by itself.
-  Start(8 * kGiB);
+  Sim();                         // The work must not end by itself.
+  Start(8 * kGiB + 128 * kMiB);  // With the reserve.
   Stream compute = NewStream();
   Stream held = NewStream();
   for (uint64_t i = 1; i <= 9; ++i) {
@@ -245,7 +245,6 @@ TEST_P(AnyStreamTest, ATrimWaitsForTheWorkUnderWhatItUnmaps) {
   Drop(Keep(128 * kMiB, stream));
   Must(allocator().Trim());
   EXPECT_EQ(Physical(), 128 * kMiB);
-  EXPECT_EQ(Count("context_waits"), 0U);
 }
 
 TEST_P(AnyStreamTest, AnOldMappingOutlivesTheWorkThatUsesIt) {

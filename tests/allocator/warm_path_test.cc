@@ -72,7 +72,7 @@ TEST_F(WarmPathTest, ALiveBlockCostsAtMost192BytesOfHostMemory) {
 }
 
 TEST_F(WarmPathTest, AHitDoesNotWaitBehindAnotherThreadsDriverCall) {
-  Start(162 * kMiB);
+  Start(kGiB, "budget=162MiB");
   Stream quick = NewAttachedStream();
   Stream slow = NewAttachedStream();
   Stream raw = NewRawStream();
@@ -101,7 +101,7 @@ TEST_F(WarmPathTest, AHitDoesNotWaitBehindAnotherThreadsDriverCall) {
   Drop(Keep(96 * kMiB, raw));
   Must(allocator().Trim());
   for (const char* function : {"cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap",
-                               "cuEventRecord", "cuStreamWaitEvent", "cuEventSynchronize"}) {
+                               "cuEventRecord", "cuStreamWaitEvent", "cuMemFree"}) {
     EXPECT_GT(calls[function], 0) << function;
   }
 }

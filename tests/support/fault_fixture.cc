@@ -1,5 +1,7 @@
 #include "tests/support/fault_fixture.h"
 
+#include <numeric>
+
 #include "absl/strings/str_cat.h"
 
 namespace unfrag::test {
@@ -55,6 +57,7 @@ void FaultTest::BeforeDriverCall(std::string_view function) {
 
 Stats FaultTest::BeginStep() {
   in_step_ = true;
+  evicted_.clear();
   return allocator_ != nullptr ? stats() : Stats();
 }
 
@@ -80,8 +83,8 @@ void FaultTest::EndStep(const absl::Status& status, const Stats& before, const c
     EXPECT_TRUE(Mentions(message, " failed"));
   }
   if (allocator_ == nullptr) return;
-  EXPECT_EQ(stats().live_bytes, before.live_bytes);
-  EXPECT_EQ(stats().live_blocks, before.live_blocks);
+  EXPECT_EQ(stats().live_bytes, before.live_bytes - std::reduce(evicted_.begin(), evicted_.end()));
+  EXPECT_EQ(stats().live_blocks, before.live_blocks - evicted_.size());
   EXPECT_EQ(stats().sleeping_bytes, before.sleeping_bytes);
 }
 

@@ -42,6 +42,8 @@ class FaultTest : public DeviceTest, public testing::WithParamInterface<Fault> {
   // Keep and Drop as steps.
   void* KeepStep(uint64_t bytes, Stream stream, const AllocateOptions& options = {});
   void DropStep(void* block);
+  // For an evictor: a block that it frees in a step is gone even if the step then fails.
+  void NoteEviction(uint64_t bytes) { evicted_.push_back(bytes); }
 
  private:
   void BeforeDriverCall(std::string_view function);
@@ -52,6 +54,7 @@ class FaultTest : public DeviceTest, public testing::WithParamInterface<Fault> {
   int calls_until_fault_ = 0;
   std::string struck_;  // The function that the fault hit in this step.
   int failed_steps_ = 0;
+  std::vector<uint64_t> evicted_;  // In this step.
 };
 
 }  // namespace unfrag::test

@@ -51,9 +51,7 @@ void Backing::Maintain() {
   RestoreReserve(Patience::kNeverWait).IgnoreError();
 }
 
-void Backing::AfterRequest() {
-  if (reserve_is_short_) RestoreReserve(Patience::kMayWait).IgnoreError();
-}
+void Backing::AfterRequest() { RestoreReserve(Patience::kMayWait).IgnoreError(); }
 
 absl::Status Backing::Trim(Bytes keep) {
   UNFRAG_ASSIGN(StreamProgress progress, settler_.Poll());
@@ -149,12 +147,13 @@ absl::Status Backing::Shrink() {
 }
 
 absl::Status Backing::RestoreReserve(Patience patience) {
+  if (!watching_reserve_ || !parts_.options.remap) return absl::OkStatus();
   until_reserve_is_restored_.Set(false);
   UNFRAG_ASSIGN(const Capacity capacity, MeasureCapacity());
   const Bytes keep = capacity.outside_reserve;
   const auto short_of_it = [&] { return chunks_.physical() > keep && keep < policy_.budget(); };
-  reserve_is_short_ = parts_.options.remap && short_of_it();
-  if (!reserve_is_short_) return absl::OkStatus();
+  watching_reserve_ = capacity.Tight(chunks_.physical());
+  if (!short_of_it()) return absl::OkStatus();
   parts_.heap.MaintainEagerly(true);
   if (!HasFreeChunks(Location::kDevice)) return absl::OkStatus();
 

@@ -94,7 +94,7 @@ class Backing {
   Captures captures_;
   Settler settler_;
   FootprintPolicy policy_;
-  bool reserve_is_short_ = false;
+  bool watching_reserve_ = false;
   HitStopper until_reserve_is_restored_;
   std::vector<std::shared_ptr<void>> destroy_when_idle_;
 };

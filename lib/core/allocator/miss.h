@@ -42,7 +42,7 @@ class Miss final : public MissSteps {
   const absl::Status& status() const { return status_; }
   Taken block() const { return block_; }
   const Remapper& remapper() const { return remapper_; }
-  bool took_reserve() const { return capacity_ && chunks_.physical() > capacity_->outside_reserve; }
+  bool tight() const { return capacity_ && capacity_->Tight(chunks_.physical()); }
   // What must be freed on the device for the request to fit outside the reserve.
   Bytes Shortfall();
 

@@ -33,7 +33,7 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
   if (job.poll_first) policy_.NotePolledMiss(held, chunks_.physical());
   policy_.NoteChurn(miss->remapper().churn());
 
-  reserve_is_short_ |= miss->took_reserve();
+  watching_reserve_ |= miss->tight();
   if (outcome == Ladder::Outcome::kOver) {
     const Taken block = miss->block();
     if (block && block.arena.kind.on_host()) NoteHostBlock(request, block.address());

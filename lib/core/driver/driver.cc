@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "lib/core/base/host_limits.h"
 #include "lib/core/base/status.h"
 
 // Calls a driver function in `context`, or in the device's own. Calls that only concern one stream
@@ -125,6 +126,11 @@ absl::Status Driver::Start() {
   CUcontext context = nullptr;
   UNFRAG_TRY(UNFRAG_CALL(cuDevicePrimaryCtxRetain, &context, device_));
   context_ = context;
+  UNFRAG_CALL(cuDeviceGetAttribute, &host_node_,
+              static_cast<CUdevice_attribute>(kHostNodeAttribute), device_)
+      .IgnoreError();
+  host_node_ = std::max(host_node_, 0);
+  if (!SimulatedHostBytes()) host_node_ = NearestNodeWithMemory(host_node_);
   return absl::OkStatus();
 }
 
@@ -185,14 +191,6 @@ absl::Status Driver::WaitForDevice() const {
                                                 cuMemAlloc_v2, &page, MiB(2).count()));
   if (!had_room) return UNFRAG_CALL(cuCtxSynchronize);
   return Retry([&] { return UNFRAG_CALL(cuMemFree_v2, page); });
-}
-
-int Driver::HostNode() const {
-  int node = 0;
-  UNFRAG_CALL(cuDeviceGetAttribute, &node, static_cast<CUdevice_attribute>(kHostNodeAttribute),
-              device_)
-      .IgnoreError();
-  return std::max(node, 0);
 }
 
 std::optional<Bytes> Driver::SimulatedHostBytes() const {

@@ -67,7 +67,7 @@ class Driver {
   // Waits for all work on the device, as cudaFree does.
   absl::Status WaitForDevice() const;
   // The NUMA node for host chunks (rule 66).
-  int HostNode() const;
+  int HostNode() const { return host_node_; }
   // The size of a simulated driver's host.
   std::optional<Bytes> SimulatedHostBytes() const;
   absl::StatusOr<Bytes> HostGranularity() const;
@@ -134,6 +134,7 @@ class Driver {
   const Api api_;
   const int ordinal_;
   CUdevice device_ = 0;
+  int host_node_ = 0;
   CUcontext context_ = nullptr;
 };
 

@@ -52,10 +52,11 @@ Bytes FootprintPolicy::RegrowthLimit(Capacity capacity, Bytes ordinary_chunk, By
   if (trims_in_a_row_ < kTrimsOfAHabit) return {};
   const Bytes large_chunk = ordinary_chunk * kChunksPerRegrowthChunk;
   const Bytes earned = most_released_.RoundUp(large_chunk) * (trims_in_a_row_ - kTrimsOfAHabit + 1);
-  Bytes margin = ordinary_chunk * (capacity.all.Beyond(held_after_trim_) / kRoomPerOrdinaryChunk);
+  const Bytes margin =
+      ordinary_chunk * (capacity.all.Beyond(held_after_trim_) / kRoomPerOrdinaryChunk);
   // A request that is larger than the margin would take more ordinary chunks than that allows for.
-  if (request > margin) margin = std::min(margin, large_chunk * kLeastMarginChunks);
-  return std::min({held_after_trim_ + earned, capacity.all - margin, capacity.outside_reserve});
+  const Bytes line = request > margin ? capacity.all : capacity.all - margin;
+  return std::min({held_after_trim_ + earned, line, capacity.outside_reserve});
 }
 
 void FootprintPolicy::NoteHostBlock(Bytes freed) {

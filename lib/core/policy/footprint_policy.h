@@ -13,6 +13,11 @@ namespace unfrag::internal {
 
 // The most physical memory that could be held now.
 struct Capacity {
+  // Whether a library could soon leave the reserve short, so that it is worth watching.
+  bool Tight(Bytes held) const {
+    return held + (all - outside_reserve) * kReservesWatched > outside_reserve;
+  }
+
   Bytes outside_reserve;  // Leaving other libraries their reserve.
   Bytes all;
 };

@@ -49,7 +49,6 @@ inline constexpr uint64_t kFreedPerReleased = 1024;
 inline constexpr int kMostRegrowthFactor = 4;
 // Ordinary chunks strand less. So the last of the room is left to them: one for each this much.
 inline constexpr Bytes kRoomPerOrdinaryChunk = MiB(32);
-inline constexpr uint64_t kLeastMarginChunks = 6;  // Of the large ones.
 
 // --- Streams ---
 
@@ -75,6 +74,8 @@ inline constexpr Bytes kLeastWaitSlack = MiB(64);
 // them this much of the device, or this part of a small one.
 inline constexpr Bytes kReserve = MiB(128);
 inline constexpr uint64_t kLeastReservesPerDevice = 32;
+// Maintenance watches the reserve once fewer than this many more would fit.
+inline constexpr uint64_t kReservesWatched = 8;
 
 // --- Overflow ---
 

@@ -25,10 +25,6 @@ class BlockFacts(ctypes.Structure):
     )
 
 
-class OverflowNotice(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("warning", c_char_p), ("watching", c_int32))
-
-
 _OUT_POINTER = POINTER(c_void_p)
 _OUT_NUMBER = POINTER(c_uint64)
 
@@ -53,7 +49,6 @@ _FALLIBLE: dict[str, tuple[Any, ...]] = {
     "set_budget": (c_void_p, c_uint64),
     "enable_peer_access": (c_void_p, c_int),
     "end_no_overflow": (),
-    "watch_overflow": (c_void_p, c_void_p, POINTER(OverflowNotice)),
     "find_block": (c_void_p, c_void_p, POINTER(BlockFacts)),
     "reset_peaks": (c_void_p,),
     "largest_allocation": (c_void_p, _OUT_NUMBER),
@@ -83,7 +78,6 @@ _INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "shared_find": (c_void_p, c_int),
     "device": (c_int, c_void_p),
     "begin_no_overflow": (None,),
-    "overflow_count": (_OUT_NUMBER,),
     "buffer_destroy": (None, c_void_p),
     "buffer_data": (c_void_p, c_void_p),
     "buffer_size": (c_size_t, c_void_p),

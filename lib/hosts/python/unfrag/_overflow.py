@@ -1,17 +1,9 @@
-"""Overflow into host memory: the scope without it, and the warnings about it."""
+"""The scope without overflow into host memory."""
 
 import contextlib
-import ctypes
-import functools
-import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from unfrag import _native
-from unfrag._allocator import Allocator
-from unfrag._memory import Block
-
-_watched: set[Allocator] = set()
 
 
 @contextlib.contextmanager
@@ -26,24 +18,3 @@ def no_overflow() -> Iterator[None]:
         yield
     finally:
         _native.call("end_no_overflow")
-
-
-def count() -> int:
-    """How many blocks have overflowed in this process."""
-    return int(_counter()[0])
-
-
-@functools.cache
-def _counter() -> Any:
-    return _native.library().unfrag_overflow_count()
-
-
-def watch(allocator: Allocator, block: Block, *, count_changed: bool) -> None:
-    """Warns if it is time to. `count_changed` is for the time that `block` took to allocate."""
-    if block.size == 0 or not (count_changed or allocator in _watched):
-        return
-    notice = _native.OverflowNotice(ctypes.sizeof(_native.OverflowNotice))
-    _native.call("watch_overflow", allocator._handle, block.address, notice)
-    (_watched.add if notice.watching else _watched.discard)(allocator)
-    if notice.warning:
-        warnings.warn(notice.warning.decode(), stacklevel=3)
