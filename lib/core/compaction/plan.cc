@@ -39,14 +39,16 @@ class DonorPicker {
     return chunks;
   }
 
-  // Short spans go first, as they are the least likely to serve a request where they lie. Chunks
-  // keep their order, so that their aliases can be revived as a run.
+  // Spans beside a hole go first, as taking them strands no new part of a chunk. Then short ones,
+  // which are the least likely to serve a request where they lie. Chunks keep their order, so that
+  // their aliases can be revived as a run.
   void TakeFromSpans(size_t count, std::vector<const Chunk*>& chunks) {
     if (count == 0) return;
     std::vector<const Vacancy*> spans;
     for (const Vacancy& span : scene_.donors.spans()) spans.push_back(&span);
     std::stable_sort(spans.begin(), spans.end(), [&](const Vacancy* a, const Vacancy* b) {
-      return a->range.size() < b->range.size();
+      return std::pair(-a->holes_beside, a->range.size()) <
+             std::pair(-b->holes_beside, b->range.size());
     });
     for (const Vacancy* span : spans) {
       const size_t first = chunks.size();

@@ -59,7 +59,8 @@ Vacancy Arena::Copy(Span* span) const {
           .range = span->range(),
           .pending = span->pending,
           .hole = span->Is(State::kHole),
-          .ends_region = span->after->Is(State::kEdge)};
+          .ends_region = span->after->Is(State::kEdge),
+          .holes_beside = span->before->Is(State::kHole) + span->after->Is(State::kHole)};
 }
 
 Span* Arena::Claim(Span* hint, Range range) {

@@ -35,6 +35,7 @@ struct Vacancy {
   Pending pending;
   bool hole = false;
   bool ends_region = false;
+  int holes_beside = 0;
 };
 
 // A span that was copied more than once stays once.
