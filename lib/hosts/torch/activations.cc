@@ -1,15 +1,51 @@
 #include "activations.h"
 
+#include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/functions/tensor.h>
+#include <torch/csrc/autograd/graph_task.h>
 #include <torch/csrc/autograd/variable.h>
 
 #include <algorithm>
 #include <map>
+#include <string_view>
+
+// The node of a custom function in C++ begins like this whatever the function, and only such a node
+// may look into its context.
+template <>
+struct torch::autograd::CppNode<void> : Node {
+  const std::vector<SavedVariable>& saved() const { return context.saved_variables_; }
+
+  AutogradContext context;
+};
 
 namespace unfrag::torch_adapter {
 namespace {
 
-// PyTorch's own nodes hold this while they run, and while they release their saved tensors. Nodes
-// written in Python rely on the GIL.
+using torch::autograd::SavedVariable;
+
+// For classes that cannot be named here, by how the compiler spells them.
+bool ClassStartsWith(const Node& node, std::string_view mangled) {
+  return std::string_view(typeid(node).name()).starts_with(mangled);
+}
+
+std::vector<const SavedVariable*> SavedVariablesIn(const interpreter::Pause& pause, Node& node) {
+  // An in-place operation on a view hides its own node in this one.
+  if (const auto* wrapper = dynamic_cast<const torch::autograd::CopySlices*>(&node)) {
+    return wrapper->fn ? SavedVariablesIn(pause, *wrapper->fn)
+                       : std::vector<const SavedVariable*>();
+  }
+  if (!ClassStartsWith(node, "N5torch8autograd7CppNodeI")) {
+    return interpreter::SavedVariablesOf(pause, node);
+  }
+  std::vector<const SavedVariable*> saved;
+  for (const SavedVariable& one : static_cast<torch::autograd::CppNode<void>&>(node).saved()) {
+    saved.push_back(&one);
+  }
+  return saved;
+}
+
+// PyTorch's own nodes hold this while they run, and while they release their saved tensors. Python
+// nodes do not, and even let go of the GIL when they have released only some.
 std::unique_lock<std::mutex> TryToLock(Node& node) {
   struct Access : Node {
     static std::mutex& MutexOf(Node& node) { return node.*&Access::mutex_; }
@@ -20,7 +56,7 @@ std::unique_lock<std::mutex> TryToLock(Node& node) {
 // The plain tensors that a locked node has saved. Those under the user's hooks are the user's.
 std::vector<at::Tensor> SavedTensorsOf(const interpreter::Pause& pause, Node& node) {
   std::vector<at::Tensor> tensors;
-  for (const torch::autograd::SavedVariable* saved : interpreter::SavedVariablesOf(pause, node)) {
+  for (const SavedVariable* saved : SavedVariablesIn(pause, node)) {
     at::Tensor tensor = saved->get_raw_data().value_or(at::Tensor());
     const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
     if (typeid(impl) == typeid(c10::TensorImpl) && !impl.is_python_dispatch() &&
@@ -52,20 +88,22 @@ std::vector<NodePtr> FindRoots(const interpreter::Pause& pause, interpreter::Rea
     for (const auto& edge : node.next_edges()) roots.push_back(edge.function);
   };
   if (const NodePtr running = torch::autograd::get_current_node()) add_inputs(*running);
-  for (const c10::TensorImpl* tensor : interpreter::FindTensors(pause, reach)) {
-    const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(tensor->autograd_meta());
+  interpreter::ForEachTensor(pause, reach, [&](const c10::TensorImpl& tensor) {
+    const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(tensor.autograd_meta());
     Node* node = meta == nullptr ? nullptr : meta->grad_fn_.get();
-    if (node == nullptr) continue;
+    if (node == nullptr) return;
     if (node->thread_id() == at::RecordFunction::currentThreadId()) {
       roots.push_back(node->getptr());
     } else {
       add_inputs(*node);
     }
-  }
+  });
   return roots;
 }
 
 }  // namespace
+
+bool IsPythonNode(const Node& node) { return ClassStartsWith(node, "N5torch8autograd6PyNodeE"); }
 
 Claim::Claim(const Activation& activation, const Node* running)
     : storage_(activation.storage.lock()) {
@@ -105,22 +143,52 @@ bool Claim::OnlySaversHoldIt() const {
 
 void Activations::Survey(interpreter::Reach reach) {
   const interpreter::Pause pause;
+  bool complete = true;
   for (std::vector<NodePtr> todo = FindRoots(pause, reach); !todo.empty();) {
     const NodePtr node = std::move(todo.back());
     todo.pop_back();
-    if (!node || Find(*node) != nullptr) continue;
-    Adopt(pause, *node);
+    if (!node) continue;
+    KnownNode& known = FindOrAdd(*node);
+    if (std::exchange(known.surveyed, true)) continue;
+    if (MayRunUnnoticed(*node)) {
+      complete = false;
+    } else if (!known.spent) {
+      Adopt(pause, *node, known);
+    }
     for (const auto& edge : node->next_edges()) todo.push_back(edge.function);
   }
-  ForgetTheDead();
+  if (!complete) {
+    for (auto& [node, known] : nodes_) known.surveyed = false;
+  }
   std::stable_sort(oldest_first_.begin(), oldest_first_.end(),
                    [](const auto& a, const auto& b) { return a->position < b->position; });
 }
 
-// A node that is left out as a saver keeps what it has saved from ever being cold.
-void Activations::Adopt(const interpreter::Pause& pause, Node& node) {
-  KnownNode& known =
-      nodes_.insert_or_assign(&node, KnownNode{WeakNode(node.getptr())}).first->second;
+bool Activations::Surveyed(const Node& node) const {
+  const KnownNode* known = Find(node);
+  return known != nullptr && known->surveyed;
+}
+
+void Activations::NoticeStart(Node& node) {
+  noticed_a_start_ = true;
+  if (torch::autograd::get_current_graph_task_keep_graph()) return;
+  KnownNode& known = FindOrAdd(node);
+  known.spent = true;
+  for (const auto& activation : std::exchange(known.saved, {})) {
+    std::erase_if(activation->savers,
+                  [&](const WeakNode& saver) { return saver.lock().get() == &node; });
+  }
+}
+
+// When the device first fills, another thread's backward pass may be in a node whose start was not
+// noticed.
+bool Activations::MayRunUnnoticed(const Node& node) const {
+  return !noticed_a_start_ && IsPythonNode(node) && !torch::autograd::get_current_node() &&
+         node.thread_id() != at::RecordFunction::currentThreadId();
+}
+
+// A node that is left out as a saver keeps what it has saved from being cold.
+void Activations::Adopt(const interpreter::Pause& pause, Node& node, KnownNode& known) {
   if (&node == torch::autograd::get_current_node().get()) return;
   const std::unique_lock lock = TryToLock(node);
   if (!lock) return;
@@ -152,9 +220,15 @@ void Activations::ForgetTheDead() {
   const auto dead = [](const std::shared_ptr<Activation>& one) { return !one->alive(); };
   std::erase_if(oldest_first_, dead);
   std::erase_if(by_storage_, [&](const auto& entry) { return dead(entry.second); });
-  if (nodes_.size() <= 2 * nodes_after_sweep_) return;
-  std::erase_if(nodes_, [](const auto& entry) { return entry.second.node.expired(); });
-  nodes_after_sweep_ = nodes_.size();
+}
+
+Activations::KnownNode& Activations::FindOrAdd(Node& node) {
+  if (nodes_.size() > 2 * nodes_after_sweep_) {
+    std::erase_if(nodes_, [](const auto& entry) { return entry.second.node.expired(); });
+    nodes_after_sweep_ = nodes_.size();
+  }
+  if (Find(node) == nullptr) nodes_.insert_or_assign(&node, KnownNode{WeakNode(node.getptr())});
+  return nodes_.at(&node);
 }
 
 // A new node may have the address of a dead one.

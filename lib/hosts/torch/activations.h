@@ -21,6 +21,9 @@ using NodePtr = decltype(torch::autograd::Edge::function);
 using WeakNode = std::conditional_t<std::is_same_v<NodePtr, std::shared_ptr<Node>>,
                                     std::weak_ptr<Node>, c10::weak_intrusive_ptr<Node>>;
 
+// Whether its function is written in Python, as that of a compiled region is.
+bool IsPythonNode(const Node& node);
+
 // When a node was made. The backward pass runs a thread's nodes from the last to the first.
 struct Position {
   static Position Of(const Node& node) { return {node.thread_id(), node.sequence_nr()}; }
@@ -73,10 +76,14 @@ class Activations {
 
   explicit Activations(DeviceIndex device) : device_(device) {}
 
-  // Adds what new nodes have saved, and forgets what has died.
+  // Adds what new nodes have saved.
   void Survey(interpreter::Reach reach);
+  bool Surveyed(const Node& node) const;
+  void ForgetTheDead();
+  // Call it as a node starts to run, and without fail if it is a Python node.
+  void NoticeStart(Node& node);
 
-  // These lists are valid until the next survey, and may include the dead.
+  // These lists are valid until the next change, and may include the dead.
   List OldestFirst() const { return oldest_first_; }
   List OlderThan(Position position) const;
   List SavedBy(const Node& node) const;
@@ -85,15 +92,19 @@ class Activations {
   struct KnownNode {
     WeakNode node;
     std::vector<std::shared_ptr<Activation>> saved;
+    bool surveyed = false;
+    bool spent = false;  // It may release its tensors at any moment, so they must not be read.
   };
 
   const KnownNode* Find(const Node& node) const;
-  void Adopt(const interpreter::Pause& pause, Node& node);
-  void ForgetTheDead();
+  KnownNode& FindOrAdd(Node& node);
+  bool MayRunUnnoticed(const Node& node) const;
+  void Adopt(const interpreter::Pause& pause, Node& node, KnownNode& known);
 
   const DeviceIndex device_;
   std::unordered_map<const Node*, KnownNode> nodes_;
   size_t nodes_after_sweep_ = 0;
+  bool noticed_a_start_ = false;
   std::unordered_map<const c10::StorageImpl*, std::shared_ptr<Activation>> by_storage_;
   std::vector<std::shared_ptr<Activation>> oldest_first_;
 };

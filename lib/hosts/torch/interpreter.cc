@@ -9,6 +9,7 @@
 #include <string_view>
 #include <typeindex>
 #include <unordered_map>
+#include <utility>
 
 // From Python's stable ABI. They are weak, so one adapter serves every Python, and none.
 // NOLINTBEGIN(readability-identifier-naming)
@@ -22,6 +23,7 @@ UNFRAG_PYTHON int PyGC_Disable();
 UNFRAG_PYTHON int PyGC_Enable();
 UNFRAG_PYTHON int PyGILState_Ensure();
 UNFRAG_PYTHON void PyGILState_Release(int);
+UNFRAG_PYTHON PyObject* PyList_New(ssize_t);
 UNFRAG_PYTHON void* PyLong_AsVoidPtr(PyObject*);
 UNFRAG_PYTHON PyObject* PyObject_CallFunction(PyObject*, const char*, ...);
 UNFRAG_PYTHON PyObject* PyObject_Dir(PyObject*);
@@ -51,6 +53,8 @@ struct Tools {
   size_t object_header_bytes;
 };
 std::atomic<const Tools*> tools = nullptr;
+
+std::atomic<uint64_t> promotions = 0;
 
 using Object = std::unique_ptr<PyObject, decltype(&Py_DecRef)>;
 
@@ -149,17 +153,23 @@ Pause::~Pause() {
   PyGILState_Release(gil_);
 }
 
-std::vector<c10::TensorImpl*> FindTensors(const Pause&, Reach reach) {
-  std::vector<c10::TensorImpl*> tensors;
-  const auto keep = [&](PyObject* object) {
+void ForEachTensor(const Pause&, Reach reach, c10::function_ref<void(c10::TensorImpl&)> visit) {
+  static PyObject* witness = nullptr;  // Under the Pause. It ages along with the tensors.
+  bool witness_is_young = false;
+  const auto look_at = [&](PyObject* object) {
+    witness_is_young |= object == witness;
     if (!HasType(object, tools.load()->tensor_type)) return;
-    if (c10::TensorImpl* tensor = TensorOf(object)) tensors.push_back(tensor);
+    if (c10::TensorImpl* tensor = TensorOf(object)) visit(*tensor);
   };
-  for (int generation = 0; generation <= static_cast<int>(reach); ++generation) {
-    ForEachItem(Own(PyObject_CallFunction(tools.load()->list_objects, "(i)", generation)), keep);
+  for (int generation = 0; generation < static_cast<int>(reach); ++generation) {
+    ForEachItem(Own(PyObject_CallFunction(tools.load()->list_objects, "(i)", generation)), look_at);
   }
-  return tensors;
+  if (reach != Reach::kYoung || witness_is_young) return;
+  ++promotions;
+  Py_DecRef(std::exchange(witness, Own(PyList_New(0)).release()));
 }
+
+uint64_t CountPromotions() { return promotions; }
 
 std::vector<const SavedVariable*> SavedVariablesOf(const Pause&, Node& node) {
   static auto& layouts = *new std::unordered_map<std::type_index, Layout>;  // Under the Pause.

@@ -2,9 +2,11 @@
 #define UNFRAG_TORCH_ADAPTER_INTERPRETER_H_
 
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <c10/util/FunctionRef.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
+#include <cstdint>
 #include <mutex>
 #include <vector>
 
@@ -34,10 +36,13 @@ class Pause {
 };
 
 // How many of the garbage collector's generations to look through.
-enum class Reach { kNewest, kYoung, kAll };
+enum class Reach { kNone, kNewest, kYoung, kAll };
 
-// The results of these two are valid until the Pause ends.
-std::vector<c10::TensorImpl*> FindTensors(const Pause&, Reach reach);
+void ForEachTensor(const Pause&, Reach reach, c10::function_ref<void(c10::TensorImpl&)> visit);
+// Grows whenever that call finds that young objects have moved to the oldest generation.
+uint64_t CountPromotions();
+
+// The result is valid until the Pause ends.
 std::vector<const torch::autograd::SavedVariable*> SavedVariablesOf(const Pause&,
                                                                     torch::autograd::Node& node);
 

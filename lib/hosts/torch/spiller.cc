@@ -1,6 +1,7 @@
 #include "spiller.h"
 
 #include <ATen/record_function.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <bit>
@@ -75,10 +76,10 @@ int64_t Spiller::FreeHostBytes() const {
                               CoreStats(device_.index).overflow_live_bytes);
 }
 
-// Activations die unannounced, so this also counts them again. Returns the bytes that have been
-// copied out and are still on the device.
-int64_t Spiller::Survey(interpreter::Reach reach) {
-  activations_.Survey(reach);
+// Activations die unannounced, so they are counted again. Returns the bytes that have been copied
+// out and are still on the device.
+int64_t Spiller::Recount() {
+  activations_.ForgetTheDead();
   int64_t copied_out = 0;
   spilled_ = 0;
   for (const auto& activation : activations_.OldestFirst()) {
@@ -101,12 +102,19 @@ bool Spiller::Relieve(const unfrag_shortage& shortage) {
   const auto missing = static_cast<int64_t>(shortage.bytes);
   full_ = LiveBytesOnDevice(device_.index) + static_cast<int64_t>(shortage.request_bytes) - missing;
   const NodePtr running = torch::autograd::get_current_node();
-  Survey(interpreter::Reach::kYoung);
+  WatchBackwardPasses();
+  Recount();
+  // The oldest go first, so a survey is seldom needed. It is slow if the collector seldom runs.
+  if (Evict(missing, running.get())) return true;
+  activations_.Survey(interpreter::Reach::kYoung);
   if (Evict(missing, running.get())) return true;
 
-  // Looking through all of Python's objects is slow, so it gets rarer while it finds nothing.
+  // Looking through all of Python's objects is slower, so it gets rarer while it finds nothing and
+  // no more have grown old.
+  const uint64_t promotions = interpreter::CountPromotions();
+  if (std::exchange(promotions_, promotions) != promotions) fruitless_shortages_ = 0;
   if (!std::has_single_bit(++fruitless_shortages_)) return false;
-  Survey(interpreter::Reach::kAll);
+  activations_.Survey(interpreter::Reach::kAll);
   if (!Evict(missing, running.get())) return false;
   fruitless_shortages_ = 0;
   return true;
@@ -152,7 +160,11 @@ bool Spiller::Evict(int64_t missing, const Node* running) {
     }
     const bool after_copy = mover_.Finish(*victim, running);
     if (!after_copy && !(CopyOut(*victim, running) && mover_.Finish(*victim, running))) break;
-    if (totals_.evicted == 0) Activate();
+    if (totals_.evicted == 0) {
+      TORCH_WARN("unfrag: device ", int{device_.index},
+                 " is full, so activations spill to host memory until the backward pass needs "
+                 "them. Only the steps that do not fit are slower.");
+    }
     totals_.evicted += SizeOf(*victim);
     totals_.evicted_after_copy += after_copy ? SizeOf(*victim) : 0;
     spilled_ += SizeOf(*victim);
@@ -173,7 +185,7 @@ bool Spiller::CopyOut(Activation& activation, const Node* running) {
 }
 
 // The profiler's callbacks see every node start, on its own stream, with no hook on the graph.
-void Spiller::Activate() {
+void Spiller::WatchBackwardPasses() {
   static Heap& heap = device_.heap;
   static std::once_flag once;
   std::call_once(once, [] {
@@ -188,9 +200,6 @@ void Spiller::Activate() {
     at::addGlobalCallback(
         at::RecordFunctionCallback(before_node).scopes({at::RecordScope::BACKWARD_FUNCTION}));
   });
-  TORCH_WARN("unfrag: device ", int{device_.index},
-             " is full, so activations spill to host memory until the backward pass needs them. "
-             "Only the steps that do not fit are slower.");
 }
 
 void Spiller::NoticeAllocation() {
@@ -218,7 +227,7 @@ void Spiller::WriteBehind(int64_t growth) {
   const int64_t allowance = full_ / kAllowancesPerDevice;
   if (too_early >= most_spilled_ + allowance && !any_moved_) return;
 
-  const int64_t copied_out = Survey(interpreter::Reach::kNewest);
+  const int64_t copied_out = Recount();
   const int64_t expected = most_spilled_in_earlier_steps_ + allowance - spilled_;
   // Keep to the link's pace, so that a step that fits never waits for a backlog.
   copy_credit_ = std::min(copy_credit_ + growth / kGrowthPerCopiedByte,
@@ -229,25 +238,40 @@ void Spiller::WriteBehind(int64_t growth) {
     const bool longest_yet = spilled_ > most_spilled_in_earlier_steps_;
     wanted = std::max(wanted, (longest_yet ? lead : std::min(lead, expected)) - copied_out);
   }
+  wanted = CopyOldestOut(wanted);
+  if (wanted <= 0) return;
+  activations_.Survey(interpreter::Reach::kNewest);
+  CopyOldestOut(wanted);
+}
+
+// Returns how many bytes it lacked activations for.
+int64_t Spiller::CopyOldestOut(int64_t wanted) {
   const NodePtr running = torch::autograd::get_current_node();
   for (const auto& activation : activations_.OldestFirst()) {
     if (wanted <= 0) break;
     if (activation->spilled || activation->copied || !mover_.CanMove(*activation, running.get())) {
       continue;
     }
-    if (SizeOf(*activation) > FreeHostBytes() || !CopyOut(*activation, running.get())) break;
+    if (SizeOf(*activation) > FreeHostBytes() || !CopyOut(*activation, running.get())) return 0;
     wanted -= SizeOf(*activation);
     if (copy_credit_ > 0) copy_credit_ -= SizeOf(*activation);
   }
+  return wanted;
 }
 
 // --- The way back ---
 
-void Spiller::BeforeNode(const Node& node) {
+void Spiller::BeforeNode(Node& node) {
   const bool accumulates_gradient = node.sequence_nr() == UINT64_MAX;
-  if (!any_moved_ || accumulates_gradient) return;
+  if (accumulates_gradient || !(any_moved_ || IsPythonNode(node))) return;
   const Turn turn;
   if (!turn) return;
+  const auto even_on_failure = c10::make_scope_exit([&] { activations_.NoticeStart(node); });
+  if (any_moved_) ReturnFor(node);
+}
+
+void Spiller::ReturnFor(const Node& node) {
+  if (spilled_ > 0 && !activations_.Surveyed(node)) activations_.Survey(interpreter::Reach::kNone);
   const Activations::List saved = activations_.SavedBy(node);
   if (saved.empty() && spilled_ == 0) return;
   Activations::List older = activations_.OlderThan(Position::Of(node));

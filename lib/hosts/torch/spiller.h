@@ -39,17 +39,19 @@ class Spiller {
   class Turn;
   using Victims = std::vector<Activation*>;
 
-  void Activate();
+  void WatchBackwardPasses();
   int64_t FreeBytes() const;
   int64_t FreeHostBytes() const;
-  int64_t Survey(interpreter::Reach reach);
+  int64_t Recount();
 
   bool Evict(int64_t missing, const Node* running);
   Victims ChooseVictims(int64_t missing, const Node* running);
   void WriteBehind(int64_t growth);
+  int64_t CopyOldestOut(int64_t wanted);
   bool CopyOut(Activation& activation, const Node* running);
 
-  void BeforeNode(const Node& node);
+  void BeforeNode(Node& node);
+  void ReturnFor(const Node& node);
   void BringBack(Activation& activation, const Node& node);
   bool FinishReturn(Activation& activation);
   void Prefetch(Activations::List needed_last_first);
@@ -70,6 +72,7 @@ class Spiller {
   int64_t cancelled_prefetches_ = 0;
   int rounds_since_eviction_ = 0;
   unsigned fruitless_shortages_ = 0;
+  uint64_t promotions_ = 0;
   const Activation* next_needed_ = nullptr;  // Only compared.
 };
 

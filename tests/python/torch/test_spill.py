@@ -1,6 +1,8 @@
 """With `overflow`, cold activations leave a full device and return: when, and which."""
 
 import gc
+import sys
+import threading
 import weakref
 
 import pytest
@@ -128,6 +130,78 @@ def test_storages_spill_that_are_saved_through_views_or_by_several_nodes():
     chain.assert_spilled_well()
 
 
+def test_what_an_in_place_operation_on_a_view_saves_spills():
+    start()
+    x = source()
+    for _ in range(TOO_LONG):
+        x = (x * 2).view(2, -1).relu_()
+    assert x._base.grad_fn.name().endswith("CopySlices")
+    x.sum().backward()
+    assert spill_stats().returned == spill_stats().evicted
+    assert_spilled()
+
+
+def test_a_subclass_that_has_its_own_storage_spills():
+    start()
+
+    class Subclass(torch.Tensor):
+        pass
+
+    x = source().as_subclass(Subclass)
+    for _ in range(TOO_LONG):
+        x = x.sin()
+    assert type(x) is Subclass
+    x.sum().backward()
+    assert_spilled()
+
+
+@pytest.mark.parametrize("has_spilled", [True, False])
+def test_another_thread_fills_the_device_while_a_python_function_frees_its_tensors(has_spilled):
+    start()
+    chain, filled = Chain(), []
+    if has_spilled:
+        chain.step()
+
+    def fill_from_another_thread():
+        thread = threading.Thread(target=lambda: filled.extend(empty(100 * MIB) for _ in range(3)))
+        thread.start()
+        thread.join()
+
+    class Layer(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            saved = [empty(2 * MIB) for _ in range(8)]
+            weakref.finalize(saved[-1], fill_from_another_thread)
+            context.save_for_backward(*saved)
+            return x.clone()
+
+        @staticmethod
+        def backward(context, gradient):
+            return gradient
+
+    loss = chain(Layer.apply(chain(source(), 10)), 10).sum()
+    loss.backward()
+    assert len(filled) == 3 and not any("lost" in fault for fault in chain.faults)
+
+
+def test_a_thread_spills_its_python_functions_after_another_was_first_to_fill_the_device():
+    start()
+
+    class Layer(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(empty(SIZE))
+            return x.clone()
+
+    x = torch.zeros(8, device="cuda", requires_grad=True)
+    for _ in range(24):
+        x = Layer.apply(x) * 2
+    thread = threading.Thread(target=empty, args=(100 * MIB,))
+    thread.start()
+    thread.join()
+    assert not on_host(empty(100 * MIB))
+
+
 def test_a_python_function_spills_what_it_saves_but_not_what_it_keeps():
     start()
     faults = []
@@ -203,13 +277,42 @@ def test_a_write_that_bypasses_the_version_is_not_lost_to_an_earlier_copy(way):
     assert_spilled()
 
 
-def test_a_graph_is_found_that_only_an_old_object_holds():
+@pytest.mark.parametrize("earlier_overflows", [0, 40])
+def test_a_graph_is_found_that_only_an_old_object_holds(earlier_overflows):
     start()
     chain = Chain()
+    for _ in range(earlier_overflows):
+        assert sum(map(on_host, [empty(200 * MIB), empty(100 * MIB)])) == 1
     holder = {"losses": [chain(source(), 26).sum()]}
     gc.collect()
     assert not on_host(empty(128 * MIB))
     holder["losses"].pop().backward()
+    assert not chain.faults and spill_stats().evicted > 0
+
+
+@pytest.mark.parametrize(
+    "set_up",
+    [gc.disable, gc.freeze, lambda: gc.set_threshold(1, 1, 1)],
+    ids=["disabled", "frozen", "eager"],
+)
+def test_graphs_are_found_however_the_collector_is_set(set_up):
+    start()
+    set_up()
+    chain = Chain()
+    for _ in range(2):
+        chain.step()
+    chain.assert_spilled_well()
+
+
+def test_a_step_lists_pythons_objects_only_a_few_times():
+    """With the collector disabled, each list may have every object of the program."""
+    start()
+    gc.disable()
+    chain, lists = Chain(), []
+    chain.step()
+    sys.addaudithook(lambda event, _: event == "gc.get_objects" and lists.append(event))
+    chain.step()
+    assert 0 < len(lists) < TOO_LONG / 4
     chain.assert_spilled_well()
 
 

@@ -1,7 +1,9 @@
 """Spilling beside PyTorch's other features."""
 
 import contextlib
+import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -35,6 +37,7 @@ from torch.utils.checkpoint import checkpoint
 
 import unfrag
 from unfrag.torch import spill_stats
+from unfrag.torch._build import compiler_flags
 
 pytestmark = pytest.mark.not_installed
 
@@ -202,6 +205,25 @@ def test_what_compiled_regions_save_spills():
         x = layer(x)
         x.grad_fn.register_hook(lambda *_, seed=seed: check(seed))
     x.sum().backward(retain_graph=True)
+    assert found == [True] * TOO_LONG
+    assert_spilled()
+
+
+def test_a_custom_function_in_cpp_spills_what_it_saves(tmp_path):
+    library, code = tmp_path / "function.so", Path(__file__).with_name("custom_function.cpp")
+    link = ["-shared", "-fPIC", f"-L{Path(torch.__file__).parent / 'lib'}", "-lc10", "-ltorch_cpu"]
+    subprocess.run(["c++", *compiler_flags(), code, *link, "-o", library], check=True)
+    torch.ops.load_library(library)
+    start()
+    found, x = [], source()
+    for seed in range(TOO_LONG):
+        x = torch.ops.unfrag_test.save(x, mark(empty(SIZE).view(torch.float32), seed))
+        x.grad_fn.register_hook(
+            lambda saved, _, seed=seed: found.append(
+                is_marked(saved[0], seed) and not on_host(saved[0])
+            )
+        )
+    x.sum().backward()
     assert found == [True] * TOO_LONG
     assert_spilled()
 
