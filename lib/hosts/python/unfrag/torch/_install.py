@@ -56,6 +56,7 @@ def take_over(*, optional: bool) -> bool:
     if first_time:
         os.environ.setdefault("NCCL_GRAPH_REGISTER", "0")  # Python cannot see the adapter do so.
         _refuse_green_contexts()
+        _notice_external_streams()
         _warn_of_unused_settings()
         _declare_virtual_memory()
         _call_sites.register()
@@ -97,6 +98,27 @@ def _warn_of_unused_settings() -> None:
         unused = [one[0] for one in settings if not _STILL_APPLIES.fullmatch(":".join(one))]
         if unused:
             warnings.warn(f"unfrag does not use {', '.join(unused)} from {variable}", stacklevel=4)
+
+
+def _notice_external_streams() -> None:
+    """Their library may capture on them with no notice, which a fence on the device would end."""
+
+    def notice(stream: Any) -> None:
+        if _adapter.installed():
+            _adapter.call("notice_stream", stream.device_index, stream.stream_id)
+
+    def noticing(make: Any) -> Any:
+        @functools.wraps(make)
+        def make_and_notice(*arguments: object, **keywords: object) -> Any:
+            stream = make(*arguments, **keywords)
+            torch.cuda._lazy_call(functools.partial(notice, stream))
+            return stream
+
+        return make_and_notice
+
+    external = torch.cuda.ExternalStream
+    external.__new__ = staticmethod(noticing(external.__new__))
+    torch.cuda.get_stream_from_external = noticing(torch.cuda.get_stream_from_external)
 
 
 def _refuse_green_contexts() -> None:
