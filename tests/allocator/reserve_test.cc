@@ -58,6 +58,17 @@ TEST_F(ReserveTest, OrAtTheFirstRequestAfterTheirWorkHasEnded) {
   }
 }
 
+TEST_F(ReserveTest, AJobThatNeedsItInEveryStepSoonStopsWaitingForIt) {
+  StartWith();
+  Must(allocator().AttachForeignStream(NewRawStream()));
+  Keep(8 * kGiB - 100 * kMiB, stream_);
+  for (int step = 0; step < 100; ++step) {
+    Drop(Keep(64 * kMiB, stream_));
+    Drop(Keep(kKiB, stream_));
+  }
+  EXPECT_LE(stats().host_waits, 10U);
+}
+
 TEST_F(ReserveTest, MemoryThatTheDriverCanTakeBackIsAskedFor) {
   StartWith("reclaimable=7GiB");
   Keep(6 * kGiB, stream_);

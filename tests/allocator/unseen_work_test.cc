@@ -178,6 +178,66 @@ TEST_F(UnseenWorkTest, OrUntilTheCacheIsEmptied) {
   EXPECT_LT(Physical(), kBlock);
 }
 
+TEST_F(UnseenWorkTest, NeitherTheReserveNorADeletedPoolLetsGoOfIt) {
+  StartAsAFramework(8 * kGiB);
+  void* workspace = FreeUnderAGraph();
+  const PoolId deleted = Must(allocator().CreatePool());
+  Keep(2 * kMiB, second_, {.pool = deleted});
+  Drop(Keep(kBlock, second_, {.pool = deleted}));
+  Must(allocator().ReleasePool(deleted));
+  Must(allocator().Trim(Physical() - kBlock));
+  Keep(8 * kGiB - Physical() - 140 * kMiB, second_);
+  EXPECT_FALSE(Overlap(Keep(30 * kMiB, second_), 30 * kMiB, workspace, kBlock));
+  graph_->Launch(first_);
+}
+
+TEST_F(UnseenWorkTest, NorDoesTheEndOfTheGraphWhosePoolItLiesIn) {
+  StartAsAFramework();
+  const PoolId older_pool = Must(allocator().CreatePool());
+  BeginCapture(first_, older_pool);
+  void* workspace = Must(allocator().Allocate(kBlock, first_));
+  std::unique_ptr<Graph> older = EndCapture(first_);
+  BeginCapture(first_, Must(allocator().CreatePool()));
+  Sim().launch(first_, AddressOf(workspace), kBlock, UNFRAG_SIM_WRITE);
+  graph_ = EndCapture(first_);
+  older.reset();
+  Must(allocator().ReleasePool(older_pool));
+  Must(allocator().Free(workspace));
+  Sim().drain();
+  Keep(kBlock, second_);
+  graph_->Launch(first_);
+}
+
+TEST_F(UnseenWorkTest, GraphsOfAStreamThatIsAttachedOnlyToCaptureShareTheirPool) {
+  StartAsAFramework();
+  const PoolId pool = Must(allocator().CreatePool());
+  std::vector<std::unique_ptr<Graph>> graphs;
+  for (int graph = 0; graph < 3; ++graph) {
+    Must(allocator().AttachStream(unnamed_));
+    BeginCapture(unnamed_, pool);
+    Must(allocator().Free(Must(allocator().Allocate(kBlock, unnamed_))));
+    graphs.push_back(EndCapture(unnamed_));
+    Must(allocator().DetachStream(unnamed_));
+  }
+  EXPECT_EQ(Physical(), kBlock);
+}
+
+TEST_F(UnseenWorkTest, SoDoGraphsThatUseTheirBlocksOnAStreamThatIsNotAttached) {
+  StartAsAFramework();
+  const PoolId pool = Must(allocator().CreatePool());
+  std::vector<std::unique_ptr<Graph>> graphs;
+  for (int graph = 0; graph < 3; ++graph) {
+    BeginCapture(first_, pool);
+    void* block = Must(allocator().Allocate(kBlock, first_));
+    OrderAfter(unnamed_, first_);
+    Must(allocator().RecordUse(block, unnamed_));
+    Must(allocator().Free(block));
+    OrderAfter(first_, unnamed_);
+    graphs.push_back(EndCapture(first_));
+  }
+  EXPECT_EQ(Physical(), kBlock);
+}
+
 TEST_F(UnseenWorkTest, ItsAddressesStayMappedWhenItsOwnStreamMovesIt) {
   StartAsAFramework(kGiB, "slack=0");
   FreeUnderAGraph();

@@ -41,6 +41,8 @@ void Backing::DestroyWhenIdle(std::shared_ptr<void> object) {
 
 absl::Status Backing::EndCapture(Stream stream) {
   UNFRAG_TRY(captures_.End(stream));
+  // Raw streams that had joined it exist now, and may not for long.
+  if (parts_.streams.any_foreign()) parts_.streams.Poll(StreamId::kNone).status().IgnoreError();
   // An import that ended during the capture still holds its exporter's memory. Trim tries again.
   if (!captures_.any() && !destroy_when_idle_.empty()) WaitForDevice().IgnoreError();
   return absl::OkStatus();
@@ -48,10 +50,8 @@ absl::Status Backing::EndCapture(Stream stream) {
 
 void Backing::Maintain() {
   Shrink().IgnoreError();
-  RestoreReserve(Patience::kNeverWait).IgnoreError();
+  RestoreReserve().IgnoreError();
 }
-
-void Backing::AfterRequest() { RestoreReserve(Patience::kMayWait).IgnoreError(); }
 
 absl::Status Backing::Trim(Bytes keep) {
   UNFRAG_ASSIGN(StreamProgress progress, settler_.Poll());
@@ -146,7 +146,7 @@ absl::Status Backing::Shrink() {
   return reclaimer_.ReleaseChunks(keep);
 }
 
-absl::Status Backing::RestoreReserve(Patience patience) {
+absl::Status Backing::RestoreReserve(StreamId requester) {
   if (!watching_reserve_ || !parts_.options.remap) return absl::OkStatus();
   until_reserve_is_restored_.Set(false);
   UNFRAG_ASSIGN(const Capacity capacity, MeasureCapacity());
@@ -157,17 +157,21 @@ absl::Status Backing::RestoreReserve(Patience patience) {
   parts_.heap.MaintainEagerly(true);
   if (!HasFreeChunks(Location::kDevice)) return absl::OkStatus();
 
-  // Beside foreign streams, only a wait shows that work has ended.
-  const bool foreign = parts_.streams.any_foreign();
   UNFRAG_ASSIGN(const StreamProgress progress,
-                foreign&& patience == Patience::kMayWait
-                    ? settler_.WaitAndFlush(StreamId::kNone)
-                    : settler_.Poll(StreamId::kNone, Settler::Settling::kEverything));
+                settler_.Poll(requester, Settler::Settling::kEverything));
   if (progress.capturing) return absl::OkStatus();
+  // Beside foreign streams only a wait shows that work has ended, and a free must never wait.
+  const bool foreign = parts_.streams.any_foreign();
+  const Bytes freed = parts_.heap.AllFreed();
+  const bool can_settle =
+      !captures_.AnyGraphLives() && (!foreign || policy_.MayWaitForReserve(freed));
+  if (foreign && can_settle && requester != StreamId::kNone) {
+    policy_.NoteWaitForReserve(freed);
+    UNFRAG_TRY(settler_.WaitAndFlush(requester).status());
+  }
   UNFRAG_TRY(reclaimer_.ReleaseChunks(keep));
   // The rest is still in use. There may be no further free, so the next request looks again.
-  until_reserve_is_restored_.Set(short_of_it() && HasFreeChunks(Location::kDevice) &&
-                                 (foreign || progress.kept.owners.empty()));
+  until_reserve_is_restored_.Set(can_settle && short_of_it() && HasFreeChunks(Location::kDevice));
   return absl::OkStatus();
 }
 

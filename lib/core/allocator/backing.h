@@ -33,7 +33,7 @@ class Backing {
   // Does all that can be done for a request.
   absl::StatusOr<Taken> ServeMiss(const Request& request);
   // Follows a request, which may have left the reserve short.
-  void AfterRequest();
+  void AfterRequest(StreamId requester) { RestoreReserve(requester).IgnoreError(); }
   // Counts and explains a failure. `detail` is what the driver said, if anything.
   absl::Status OutOfMemory(uint64_t bytes, StreamId stream = StreamId::kNone,
                            const absl::Status& detail = {}, Situation::Overflow overflow = {});
@@ -82,8 +82,7 @@ class Backing {
   absl::Status GiveBack(Bytes keep);
 
   absl::Status Shrink();
-  enum class Patience { kNeverWait, kMayWait };
-  absl::Status RestoreReserve(Patience patience);
+  absl::Status RestoreReserve(StreamId requester = StreamId::kNone);
   bool HostChunksAreUnused();
   Situation::Overflow OverflowFor(const Request& request) const;
   void NoteHostBlock(const Request& request, Address address);

@@ -54,7 +54,7 @@ absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> s
                                            StreamHold& owner, const AllocateOptions& options,
                                            std::optional<Shortage>* shortage) {
   const auto locked = backing();
-  const absl::Cleanup after = [&] { locked->AfterRequest(); };
+  const absl::Cleanup after = [&] { locked->AfterRequest(shape.stream); };
   UNFRAG_ASSIGN(const PoolId id, stream&& owner.may_capture()
                                      ? locked->captures().Route(*stream, options.pool)
                                      : options.pool);
@@ -150,7 +150,7 @@ absl::StatusOr<Pending> Core::Stamp(const BlockState& block, const StreamHold* s
   if (block.Has(Span::kAsleep)) return Pending();
   std::sort(raw.begin(), raw.end());
   raw.erase(std::unique(raw.begin(), raw.end()), raw.end());
-  UNFRAG_ASSIGN(pending.tick, streams_.Stamp(raw));
+  UNFRAG_ASSIGN(pending.tick, streams_.Stamp(raw, pending.owner));
   return pending;
 }
 

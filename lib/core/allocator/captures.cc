@@ -25,7 +25,7 @@ absl::StatusOr<StreamId> Captures::Check(Stream stream, PoolId pool_id) const {
 
 void Captures::Begin(Stream stream, StreamId id, PoolId pool) {
   if (KeptMemory().owners.empty()) Flush(parts_.streams.now() - 1);
-  parts_.streams.SetCapturing(true);
+  parts_.streams.SetCapturing(true, id);
   captures_.push_back({stream, id, pool});
   parts_.heap.Divert(+1);
   parts_.heap.ChangePool(pool, [](PoolRules& rules) { ++rules.captures; });
@@ -41,8 +41,8 @@ absl::Status Captures::End(Stream stream) {
   kept_.owners = parts_.heap.Owners();
   kept_.captured = parts_.streams.now();
   parts_.heap.Divert(-1);
+  parts_.streams.SetCapturing(captures_.size() > 1, capture->id);
   captures_.erase(capture);
-  parts_.streams.SetCapturing(any());
   if (!any()) {
     tied_.clear();
     older_blocks_.clear();
@@ -123,11 +123,17 @@ absl::StatusOr<Captures::Capture*> Captures::FindAnnounced(uint64_t capture) {
 Kept Captures::KeptMemory() {
   if (parts_.streams.any_foreign()) return {StreamSet::All(), kept_.since, kEndOfTime};
   if (any()) return {parts_.heap.Owners(), kept_.since, kEndOfTime};
-  for (auto pool = graph_pools_.begin(); pool != graph_pools_.end();
-       pool = graph_pools_.erase(pool)) {
-    if (MayHaveGraphs(pool->first, pool->second)) return kept_;
+  return AnyGraphLives() ? kept_ : Kept();
+}
+
+bool Captures::AnyGraphLives() {
+  for (auto entry = graph_pools_.begin(); entry != graph_pools_.end();
+       entry = graph_pools_.erase(entry)) {
+    const auto [id, untied] = *entry;
+    const std::optional<PoolRules> pool = parts_.heap.FindPool(id);
+    if (pool && (pool->has_graphs() || (untied && !pool->released))) return true;
   }
-  return {};
+  return any();
 }
 
 std::vector<PoolId> Captures::DepartingPools() const {
@@ -137,11 +143,6 @@ std::vector<PoolId> Captures::DepartingPools() const {
     if (pool && pool->released && pool->has_graphs()) departing.push_back(id);
   }
   return departing;
-}
-
-bool Captures::MayHaveGraphs(PoolId id, bool untied) const {
-  const std::optional<PoolRules> pool = parts_.heap.FindPool(id);
-  return pool && (pool->has_graphs() || (untied && !pool->released));
 }
 
 }  // namespace unfrag::internal

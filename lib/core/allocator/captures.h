@@ -36,6 +36,7 @@ class Captures {
 
   // A graph may touch any block that was live when it was captured, even after its free.
   Kept KeptMemory();
+  bool AnyGraphLives();
   // Lets go of what was freed up to `tick`, as emptying a framework's own cache does.
   void Flush(Tick tick) { kept_.since = std::max(kept_.since, tick); }
   // Released pools that only graphs still pin. Those have most likely been destroyed.
@@ -48,8 +49,6 @@ class Captures {
     PoolId pool = PoolId::kDefault;
     bool allocated = false;
   };
-
-  bool MayHaveGraphs(PoolId id, bool untied) const;
 
   void NoteOlderBlocks(PoolId pool);
   absl::StatusOr<CaptureInfo> Ask(Stream stream) const;

@@ -7,7 +7,7 @@
 
 namespace unfrag::internal {
 
-Miss::Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, const Captures& captures,
+Miss::Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, Captures& captures,
            const FootprintPolicy& policy, const Request& request)
     : parts_(parts),
       chunks_(chunks),
@@ -128,6 +128,9 @@ bool Miss::Trade(Bytes keep, Trading trading) {
 bool Miss::WaitOnHost() {
   const Bytes freed = parts_.heap.AllFreed();
   if (progress_.capturing || freed_at_host_wait_ == freed) return false;
+  // The wait lets go of what graphs may touch, which a framework does only on a full device.
+  if (room_ == Room::kOutsideReserve && !policy_.ran_short() && captures_.AnyGraphLives())
+    return false;
   const ArenaFigures arena = parts_.heap.Measure(request_.arena, request_.stream);
   const bool all_usable = arena.backed == arena.live + arena.settled + arena.own;
   if (all_usable && request_.size > Obtainable() && request_.anywhere()) return false;

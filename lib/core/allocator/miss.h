@@ -15,7 +15,7 @@ namespace unfrag::internal {
 // Carries out the steps that the ladder takes for one request.
 class Miss final : public MissSteps {
  public:
-  Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, const Captures& captures,
+  Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, Captures& captures,
        const FootprintPolicy& policy, const Request& request);
   // Releases the chunks that it created in vain.
   ~Miss() override;
@@ -63,7 +63,7 @@ class Miss final : public MissSteps {
   const Parts& parts_;
   ChunkStore& chunks_;
   Settler& settler_;
-  const Captures& captures_;
+  Captures& captures_;
   const FootprintPolicy& policy_;
   Request request_;  // With the arena that is being tried.
   const ArenaRef first_arena_;

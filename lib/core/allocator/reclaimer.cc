@@ -17,7 +17,7 @@ absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
     chunks.push_back(chunk);
     excess = excess.Beyond(chunk->kind.size);
   }
-  for (const auto& [arena, lends, dead, has_graphs] : parts_.heap.ListedArenas()) {
+  for (const auto& [arena, lends, dead, has_graphs, deleted] : parts_.heap.ListedArenas()) {
     if (excess.empty() || !lends || !wanted(arena.kind)) continue;
     const std::vector<Extent> evicted = parts_.heap.EvictSettled(arena, excess);
     for (const Extent& extent : evicted) {
@@ -72,7 +72,7 @@ absl::Status Reclaimer::ReclaimAddresses(const StreamProgress& progress) {
 absl::Status Reclaimer::RemoveDeadPools(const std::vector<ListedArena>& arenas,
                                         const StreamProgress& progress) {
   std::optional<PoolId> last;
-  for (const auto& [listed, lends, dead, has_graphs] : arenas) {
+  for (const auto& [listed, lends, dead, has_graphs, deleted] : arenas) {
     if (!dead || std::exchange(last, listed.pool) == listed.pool) continue;
     for (const ArenaRef arena : parts_.heap.ArenasOf(listed.pool)) {
       MoveOut(parts_.heap.EvictSettled(arena));

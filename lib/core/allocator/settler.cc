@@ -97,8 +97,9 @@ void Settler::Settle(const std::vector<ListedArena>& arenas, const StreamProgres
         listed.has_graphs || progress.done.passed_by_all() < figures.oldest_tick;
     if (none_ended && figures.blocked.empty()) continue;
     const auto revise = [&](Range, const Pending& work) {
-      if (listed.dead) return revised(work, progress.done.Covers(work));
-      return revised(work, shared && !none_ended && progress.HasEnded(work));
+      // A framework frees a deleted pool at once, but keeps a graph's until its cache is emptied.
+      if (listed.deleted) return revised(work, progress.done.Covers(work));
+      return revised(work, (shared || listed.dead) && !none_ended && progress.HasEnded(work));
     };
     parts_.heap.RevisePending(listed.arena, revise, /*blocked_only=*/none_ended);
   }

@@ -72,7 +72,7 @@ absl::Status StreamWaiter::WaitFor(Range range) {
 std::vector<ArenaRef> StreamWaiter::Sources() const {
   std::vector<ArenaRef> sources = {request_.arena};
   if (!takes_chunks()) return sources;
-  for (const auto& [arena, lends, dead, has_graphs] : parts_.heap.ListedArenas()) {
+  for (const auto& [arena, lends, dead, has_graphs, deleted] : parts_.heap.ListedArenas()) {
     if (lends && arena != request_.arena && request_.arena.kind.Accepts(arena.kind))
       sources.push_back(arena);
   }

@@ -113,7 +113,7 @@ absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
                      ? internal::Shorten(*core, block, bytes)
                      : internal::Lengthen(*core, *backing, block, request));
     }
-    backing->AfterRequest();
+    backing->AfterRequest(user.id());
     return absl::OkStatus();
   };
   UNFRAG_TRY(core->Evicting(resize));

@@ -18,8 +18,6 @@ inline constexpr uint64_t kRelease = 17;
 inline constexpr double kRecordEvent = 0.22;
 inline constexpr double kQuery = 0.15;  // Of an event or a stream.
 inline constexpr double kStreamWait = 0.2;
-inline constexpr double kCaptureStatus = 0.02;  // Or a stream's id.
-inline constexpr double kMemoryInfo = 5;
 
 // For each GiB of host memory.
 inline constexpr double kMakeHostChunks = 220'000;

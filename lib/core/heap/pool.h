@@ -37,6 +37,7 @@ struct PoolRules {
   Purpose purpose = Purpose::kGeneral;
   bool released = false;
   bool asleep = false;
+  bool captured = false;  // A graph has had memory from it.
   int address_pins = 0;
   int registrations = 0;
   int captures = 0;

@@ -60,6 +60,7 @@ std::shared_ptr<void> Heap::GraphToken(PoolId id) {
     token.reset(&pool,
                 [unpinned = unpinned_by_graphs_, id](void*) { unpinned->Lock()->push_back(id); });
     pool.graphs = token;
+    pool.captured = true;
   }
   return token;
 }
@@ -107,7 +108,8 @@ std::vector<ListedArena> Heap::ListedArenas() {
   for (auto entry = listed_.begin(); entry != listed_.end();) {
     const auto [key, arena] = *entry;
     const Pool& pool = pools_.at(key.first);
-    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead(), pool.has_graphs()};
+    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead(), pool.has_graphs(),
+                                pool.released && !pool.captured};
     // The default pool always stays, so that its frees never add to the list.
     arena->listed = pool.id == PoolId::kDefault || listed.dead || arena->lanes().any_pending() ||
                     (listed.lends &&

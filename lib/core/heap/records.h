@@ -67,6 +67,7 @@ struct ListedArena {
   bool lends = false;
   bool dead = false;  // Its pool is released, unpinned and empty.
   bool has_graphs = false;
+  bool deleted = false;  // Its pool is released, and never served a graph.
 };
 
 struct ArenaFigures {

@@ -60,6 +60,14 @@ class FootprintPolicy {
   // Up to which footprint a job that trims in every step grows in large chunks. Nothing for others.
   Bytes RegrowthLimit(Capacity capacity, Bytes ordinary_chunk, Bytes request) const;
 
+  // A job that keeps taking the reserve back waits for it ever more seldom.
+  bool MayWaitForReserve(Bytes freed) const { return freed >= next_reserve_wait_; }
+  void NoteWaitForReserve(Bytes freed) {
+    next_reserve_wait_ = freed + reserve_patience_;
+    reserve_patience_ =
+        std::min(kMaxBytes, std::max(reserve_patience_ * 2, device_ / kLeastReservesPerDevice));
+  }
+
   // Whether a request has ever had to evict or overflow.
   bool ran_short() const { return ran_short_; }
   void NoteShortage() { ran_short_ = true; }
@@ -79,6 +87,9 @@ class FootprintPolicy {
   Bytes freed_at_trim_;
   Bytes held_after_trim_;
   Bytes most_released_;  // By one of those trims.
+
+  Bytes next_reserve_wait_;
+  Bytes reserve_patience_;
 
   bool ran_short_ = false;
   Bytes freed_at_host_block_;

@@ -14,17 +14,20 @@ namespace unfrag::internal {
 class StreamHold {
  public:
   // An attached stream, or none at all.
-  explicit StreamHold(StreamId id = StreamId::kNone) : id_(id) {}
+  explicit StreamHold(StreamId id = StreamId::kNone) : id_(id), may_capture_(!IsForeign(id)) {}
 
   static absl::StatusOr<StreamHold> OfRaw(StreamTracker& tracker, Stream stream) {
-    UNFRAG_ASSIGN(const StreamId id, tracker.Hold(stream));
-    StreamHold hold(id);
+    UNFRAG_ASSIGN(const StreamTracker::Held held, tracker.Hold(stream));
+    StreamHold hold(held.id);
+    hold.may_capture_ = held.capturing;
     hold.tracker_ = &tracker;
     return hold;
   }
 
   StreamHold(StreamHold&& other) noexcept
-      : id_(other.id_), tracker_(std::exchange(other.tracker_, nullptr)) {}
+      : id_(other.id_),
+        may_capture_(other.may_capture_),
+        tracker_(std::exchange(other.tracker_, nullptr)) {}
   StreamHold& operator=(StreamHold&&) = delete;
   ~StreamHold() {
     if (raw()) tracker_->Drop(id_);
@@ -32,13 +35,14 @@ class StreamHold {
 
   StreamId id() const { return id_; }
   bool raw() const { return tracker_ != nullptr; }
-  // A raw stream has a foreign id just when it is capturing. A foreign stream cannot be asked.
-  bool may_capture() const { return raw() == IsForeign(id_); }
+  // Whether to ask the driver. A raw stream has just been asked, and a foreign one cannot be.
+  bool may_capture() const { return may_capture_; }
   // Leaves the hold, if there is one, to a block.
   void HandOn() { tracker_ = nullptr; }
 
  private:
   StreamId id_;
+  bool may_capture_;
   StreamTracker* tracker_ = nullptr;
 };
 

@@ -40,11 +40,8 @@ absl::StatusOr<StreamId> StreamTracker::Attach(Stream stream) {
         "the per-thread stream cannot be attached: it is another stream on each thread");
   }
   const Guard guard(mutex_);
-  absl::StatusOr<StreamId> id = Identify(stream);
-  // A stream first seen during a capture cannot be asked who it is.
-  if (absl::IsFailedPrecondition(id.status())) id = Add(stream, driver_.Local(stream));
-  if (!id.ok()) return id;
-  Tracked& tracked = streams_[*id];
+  UNFRAG_ASSIGN(const StreamId id, Identify(stream));
+  Tracked& tracked = streams_[id];
   tracked.mode = Tracked::Mode::kAttached;
   tracked.unfenced_from = std::min(tracked.unfenced_from, now());
   return id;
@@ -58,7 +55,9 @@ absl::Status StreamTracker::Detach(StreamId id) {
   UNFRAG_TRY(FenceLazily(stream, now_++));
   stream.unfenced_from = kEndOfTime;
   stream.mode = Tracked::Mode::kDetached;
+  if (stream.captured) return absl::OkStatus();
   if (stream.unique_id) by_unique_id_.erase(*std::exchange(stream.unique_id, std::nullopt));
+  last_with_handle_.erase(stream.ref.handle);
   return absl::OkStatus();
 }
 
@@ -92,17 +91,13 @@ absl::Status StreamTracker::AdmitUnannouncedCapture() {
   return AdmitRawCapture();
 }
 
-absl::StatusOr<StreamId> StreamTracker::Hold(Stream stream) {
+absl::StatusOr<StreamTracker::Held> StreamTracker::Hold(Stream stream) {
   const Guard guard(mutex_);
-  absl::StatusOr<StreamId> id = Identify(stream);
-  if (absl::IsFailedPrecondition(id.status())) {
-    UNFRAG_TRY(AdmitRawCapture());
-    StreamId& named = raw_in_captures_[stream];
-    if (named == StreamId::kNone) named = Add(stream, {}, Tracked::Mode::kForeign);
-    id = named;
-  }
-  if (id.ok()) ++streams_[*id].holds;
-  return id;
+  UNFRAG_ASSIGN(const StreamId id, Identify(stream));
+  Tracked& tracked = streams_[id];
+  if (tracked.capturing) UNFRAG_TRY(AdmitRawCapture());
+  ++tracked.holds;
+  return Held{id, tracked.capturing};
 }
 
 void StreamTracker::Drop(StreamId id) {
@@ -110,16 +105,17 @@ void StreamTracker::Drop(StreamId id) {
   --streams_[id].holds;
 }
 
-absl::StatusOr<Tick> StreamTracker::Stamp(absl::Span<const StreamId> held) {
+absl::StatusOr<Tick> StreamTracker::Stamp(absl::Span<const StreamId> held, StreamId owner) {
   if (held.empty()) return now();
   const Guard guard(mutex_);
   const Tick tick = now_++;
   for (const StreamId id : held) {
     Tracked& stream = streams_[id];
     stream.last_free = tick;
-    if (stream.mode == Tracked::Mode::kRaw) UNFRAG_TRY(FenceRaw(stream, tick));
-    if (stream.mode == Tracked::Mode::kForeign)
-      stream.unfenced_from = std::min(stream.unfenced_from, tick);
+    if (stream.mode != Tracked::Mode::kRaw) continue;
+    UNFRAG_TRY(FenceRaw(stream, tick));
+    stream.fence_after_capture |=
+        capture_announced_ && id != owner && stream.unfenced_from != kEndOfTime;
   }
   return tick;
 }
@@ -132,8 +128,9 @@ Pending StreamTracker::LegacyWork() {
   return {.tick = now(), .streams = StreamSet(id)};
 }
 
-void StreamTracker::SetCapturing(bool capturing) {
+void StreamTracker::SetCapturing(bool capturing, StreamId stream) {
   const Guard guard(mutex_);
+  streams_[stream].captured = true;
   capture_announced_ = capturing;
 }
 
@@ -156,6 +153,8 @@ absl::StatusOr<StreamProgress> StreamTracker::Poll(StreamId viewer, bool whole_d
   const Tick tick = now_++;
   capture_seen_ = false;
   for (auto& [id, stream] : streams_) {
+    capture_seen_ |= id == viewer && stream.capturing && stream.mode != Tracked::Mode::kAttached &&
+                     !capture_announced_;
     if (!capture_announced_ && FencesLazily(stream, viewer)) UNFRAG_TRY(FenceLazily(stream, tick));
     UNFRAG_TRY(stream.fences.Poll(driver_));
   }
@@ -254,19 +253,29 @@ absl::Status StreamTracker::WaitForDevice() {
 
 absl::StatusOr<StreamId> StreamTracker::Identify(Stream stream) {
   const StreamRef local = driver_.Local(stream);
-  uint64_t unique_id = kLegacyUniqueId;
-  if (local.handle != CU_STREAM_LEGACY) {
-    UNFRAG_ASSIGN(const bool capturing, IsCapturing(driver_, local));
-    if (capturing) return absl::FailedPreconditionError("the stream is capturing");
-    UNFRAG_ASSIGN(unique_id, driver_.UniqueId(local));
+  const auto last = last_with_handle_.find(local.handle);
+  StreamId id = last == last_with_handle_.end() ? StreamId::kNone : last->second;
+  UNFRAG_ASSIGN(const bool capturing,
+                local.handle == CU_STREAM_LEGACY ? false : IsCapturing(driver_, local));
+  if (capturing) {
+    // The driver will not say who it is (rule 56). Like a framework, go by its handle.
+    if (id == StreamId::kNone) id = Add(stream, local);
+    streams_[id].captured = true;
+  } else {
+    UNFRAG_ASSIGN(const uint64_t unique_id,
+                  local.handle == CU_STREAM_LEGACY ? kLegacyUniqueId : driver_.UniqueId(local));
+    if (const auto known = by_unique_id_.find(unique_id); known != by_unique_id_.end()) {
+      id = known->second;
+    } else {
+      UNFRAG_ASSIGN(const StreamRef located, driver_.Locate(stream));
+      if (id == StreamId::kNone || streams_[id].unique_id) id = Add(stream, located);
+      streams_[id].unique_id = unique_id;
+      by_unique_id_[unique_id] = id;
+    }
   }
-  if (const auto known = by_unique_id_.find(unique_id); known != by_unique_id_.end()) {
-    return known->second;
-  }
-  UNFRAG_ASSIGN(const StreamRef located, driver_.Locate(stream));
-  const StreamId id = Add(stream, located);
-  streams_[id].unique_id = unique_id;
-  return by_unique_id_[unique_id] = id;
+  streams_[id].capturing = capturing;
+  if (streams_[id].mode == Tracked::Mode::kDetached) streams_[id].mode = Tracked::Mode::kRaw;
+  return last_with_handle_[local.handle] = id;
 }
 
 StreamId StreamTracker::Add(Stream stream, StreamRef ref, Tracked::Mode mode) {
@@ -299,7 +308,7 @@ absl::Status StreamTracker::AdmitRawCapture() {
 bool StreamTracker::FencesLazily(const Tracked& stream, StreamId viewer) const {
   if (stream.unfenced_from == kEndOfTime) return false;
   if (stream.ref.handle != CU_STREAM_LEGACY && stream.ref.handle != CU_STREAM_PER_THREAD)
-    return stream.mode == Tracked::Mode::kAttached;
+    return stream.mode == Tracked::Mode::kAttached || stream.fence_after_capture;
   // An event on the legacy stream would order other libraries' blocking streams (rule 49).
   return !any_foreign_ || (viewer != StreamId::kNone && !IsForeign(viewer));
 }
@@ -343,6 +352,7 @@ absl::Status StreamTracker::FenceLazily(Tracked& stream, Tick tick) {
   } else {
     UNFRAG_TRY(stream.fences.Record(driver_, target, stream.unfenced_from, tick));
   }
+  stream.fence_after_capture = false;
   stream.unfenced_from = stream.mode == Tracked::Mode::kAttached ? tick + 1 : kEndOfTime;
   return absl::OkStatus();
 }
@@ -354,7 +364,8 @@ void StreamTracker::ForgetFinished() {
   absl::flat_hash_set<StreamId> forgotten;
   for (auto entry = streams_.begin(); entry != streams_.end();) {
     auto& [id, stream] = *entry;
-    const bool finished = stream.holds == 0 && stream.passed() == kEndOfTime - 1;
+    const bool finished =
+        stream.holds == 0 && !stream.captured && stream.passed() == kEndOfTime - 1;
     const bool unwanted = finished && (stream.mode == Tracked::Mode::kDetached ||
                                        (stream.mode == Tracked::Mode::kRaw && many));
     if (!unwanted || !stream.fences.DestroyEvents(driver_).ok()) {
@@ -370,6 +381,8 @@ void StreamTracker::ForgetFinished() {
     entry = streams_.erase(entry);
   }
   if (forgotten.empty()) return;
+  absl::erase_if(last_with_handle_,
+                 [&](const auto& last) { return forgotten.contains(last.second); });
   for (auto& [id, stream] : streams_) {
     absl::erase_if(stream.ordered_after,
                    [&](const auto& other) { return forgotten.contains(other.first); });

@@ -47,18 +47,22 @@ class StreamTracker {
   // Such a capture is as good as a foreign stream, where unseen work is expected.
   absl::Status AdmitUnannouncedCapture();
 
-  // Identifies a raw stream, and remembers it until the matching Drop. While it captures, the
-  // driver will not say who it is, so it counts as a foreign stream.
-  absl::StatusOr<StreamId> Hold(Stream stream);
+  // Identifies a raw stream, and remembers it until the matching Drop.
+  struct Held {
+    StreamId id;
+    bool capturing;
+  };
+  absl::StatusOr<Held> Hold(Stream stream);
   void Drop(StreamId id);
   // The stamp for a free that involves the `held` raw streams. Fences them.
-  absl::StatusOr<Tick> Stamp(absl::Span<const StreamId> held);
+  absl::StatusOr<Tick> Stamp(absl::Span<const StreamId> held, StreamId owner);
 
   // All that the legacy stream has been given so far. Needs no driver call, so it cannot fail.
   Pending LegacyWork();
 
   // No lazy fence is recorded during a capture, since any stream may be drawn into it (rule 54).
-  void SetCapturing(bool capturing);
+  // `stream` is the one that begins or ends it.
+  void SetCapturing(bool capturing, StreamId stream);
 
   // Fences those of `streams` that are attached, and asks nothing.
   absl::Status FenceAttached(StreamSet streams);
@@ -91,6 +95,9 @@ class StreamTracker {
     StreamRef ref;
     std::optional<uint64_t> unique_id;
     Mode mode = Mode::kRaw;
+    bool capturing = false;  // When it was last identified.
+    bool captured = false;   // It is never forgotten: memory of a graph's pool stays with its id.
+    bool fence_after_capture = false;  // A block that it used was freed while it captured.
     int holds = 0;
     Tick unfenced_from = kEndOfTime;
     Tick last_free = 0;  // While held.
@@ -110,7 +117,7 @@ class StreamTracker {
   StreamProgress LookLocked(StreamId viewer) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool MayUseUndeclared(const Tracked& stream) const {
     return stream.mode == Tracked::Mode::kUnseen ||
-           (undeclared_uses_ && stream.mode != Tracked::Mode::kRaw &&
+           (undeclared_uses_ && (stream.mode != Tracked::Mode::kRaw || stream.captured) &&
             stream.mode != Tracked::Mode::kForeign);
   }
 
@@ -124,7 +131,7 @@ class StreamTracker {
   std::map<StreamId, Tracked> streams_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint64_t, StreamId> by_unique_id_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<Stream, StreamId> foreign_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<Stream, StreamId> raw_in_captures_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<Stream, StreamId> last_with_handle_ ABSL_GUARDED_BY(mutex_);
   StreamId unseen_ ABSL_GUARDED_BY(mutex_) = StreamId::kNone;
   uint32_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   bool capture_announced_ ABSL_GUARDED_BY(mutex_) = false;

@@ -85,6 +85,7 @@ bool Heap::Capturing() const {
       owner.watching_overflow.load(std::memory_order_relaxed)) [[unlikely]] {
     return AllocateUnusual(owner, bytes, stream);
   }
+  owner.streams.NoticeCapture(*handle);
   void* address = nullptr;
   const uint64_t overflows = CountOverflows();
   const unfrag_status status =
@@ -112,6 +113,7 @@ bool Heap::Capturing() const {
   }
 
   const Destination destination = device.pools.DestinationOf(block.stream);
+  if (destination.id == kNoPool) device.streams.NoticeCapture(block.stream);
   block.pool = destination.id;
   block.source = destination.source;
   if (ExpandableSegments::switched_off() && block.source != Source::kStock) {

@@ -30,11 +30,15 @@ bool Streams::NoticeNew(CUDAStream stream) {
   NoticeSideStreams();
   if (IsPyTorchsOwn(stream)) Attach(stream);
   if (IsAttached(stream)) return true;
-  // Its library may capture at any time. The name is one that no stream has, so that the stream's
-  // own blocks still get fences.
-  if (!any_external_.exchange(true))
-    Check(unfrag_attach_foreign_stream(core(), reinterpret_cast<unfrag_stream>(this)));
+  NoticeAnotherLibrary();
   return false;
+}
+
+// The name is one that no stream has, so that an external stream's own blocks still get fences.
+[[gnu::noinline]] void Streams::NoticeAnotherLibrary() {
+  if (another_library_) return;
+  Check(unfrag_attach_foreign_stream(core(), reinterpret_cast<unfrag_stream>(this)));
+  another_library_ = true;
 }
 
 [[gnu::noinline]] void Streams::AttachSideStreams() {

@@ -54,6 +54,15 @@ class Streams {
       AttachSideStreams();
   }
   bool IsAttached(cudaStream_t stream) const;
+  // Another library may capture on one of PyTorch's streams. For a block that is not for a graph of
+  // PyTorch's own.
+  void NoticeCapture(cudaStream_t stream) {
+    if (stream == nullptr || another_library_.load(std::memory_order_relaxed)) return;
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    is_capturing_(stream, &status);
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE) [[unlikely]]
+      NoticeAnotherLibrary();
+  }
   // Those of PyTorch's own that may have work.
   std::vector<cudaStream_t> All();
 
@@ -70,13 +79,15 @@ class Streams {
 
  private:
   bool NoticeNew(CUDAStream stream);
+  void NoticeAnotherLibrary();
   void AttachSideStreams();
   void Attach(CUDAStream stream);
 
   const DeviceIndex device_;
   const std::function<void(unfrag_allocator*)> prepare_;
   std::atomic<unfrag_allocator*> core_ = nullptr;
-  std::atomic<bool> any_external_ = false;
+  std::atomic<bool> another_library_ = false;
+  const decltype(&cuStreamIsCapturing) is_capturing_ = UNFRAG_DRIVER_FUNCTION(cuStreamIsCapturing);
   std::mutex side_streams_mutex_;
   SideStreams side_streams_{device_};
   std::array<std::atomic<bool>, kStreamIdLimit> noticed_{};

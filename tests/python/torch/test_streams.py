@@ -118,18 +118,31 @@ def test_streams_share_their_free_memory():
     assert torch.cuda.max_memory_reserved() == GIB
 
 
+def calls_in_a_warm_loop(stream):
+    with torch.cuda.stream(stream):
+        empty(1000)
+        before = counter("calls")
+        for _ in range(1000):
+            empty(1000)
+        return counter("calls") - before
+
+
 @simulator_only
 @pytest.mark.not_installed
 def test_a_warm_loop_adds_no_driver_call_to_pytorchs_own():
     def calls():
-        with torch.cuda.stream(torch.cuda.Stream()):
-            empty(1000)
-            before = counter("calls")
-            for _ in range(1000):
-                empty(1000)
-            return counter("calls") - before
+        return calls_in_a_warm_loop(torch.cuda.default_stream())
 
     assert with_unfrag(calls) == with_stock(calls)
+
+
+@simulator_only
+@pytest.mark.not_installed
+def test_on_a_side_stream_it_only_asks_whether_another_library_captures():
+    def calls():
+        return calls_in_a_warm_loop(torch.cuda.Stream())
+
+    assert with_unfrag(calls) == with_stock(calls) + 1000
 
 
 def external_stream():

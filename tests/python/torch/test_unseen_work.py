@@ -79,6 +79,18 @@ def test_a_capture_on_an_external_stream_survives_allocations_on_several_others(
     assert library.cuStreamEndCapture(handle, ctypes.byref(graph)) == 0
 
 
+def test_another_librarys_capture_on_a_stream_of_pytorchs_keeps_its_scratch_memory():
+    side, library, graph = torch.cuda.Stream(), driver(), ctypes.c_void_p()
+    handle = ctypes.c_void_p(side.cuda_stream)
+    with torch.cuda.stream(side):
+        empty(SIZE)  # So that the capture finds it in the cache.
+        assert library.cuStreamBeginCapture_v2(handle, 2) == 0
+        scratch = empty(SIZE).data_ptr()
+        assert library.cuStreamEndCapture(handle, ctypes.byref(graph)) == 0
+    torch.cuda.synchronize()
+    assert empty(SIZE).data_ptr() != scratch
+
+
 def test_a_replay_spares_the_output_of_a_graph_that_another_stream_captured():
     scratch_source, output_source = mark(empty(SIZE), 1), mark(empty(SIZE), 2)
     pool, graphs = torch.cuda.graph_pool_handle(), [torch.cuda.CUDAGraph() for _ in range(2)]
