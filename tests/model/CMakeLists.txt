@@ -1,5 +1,6 @@
-add_library(unfrag_model STATIC blocks.cc buffers.cc checks.cc device.cc disturbances.cc
-            generator.cc model.cc pools.cc program.cc runner.cc shrink.cc streams.cc)
+add_library(unfrag_model STATIC blocks.cc buffers.cc checks.cc device.cc disturbances.cc evictor.cc
+            generator.cc graphs.cc model.cc pools.cc program.cc runner.cc shrink.cc streams.cc
+            unseen_work.cc)
 unfrag_configure_target(unfrag_model)
 target_compile_options(unfrag_model PRIVATE -O1)
 target_link_libraries(unfrag_model PUBLIC unfrag_gpu unfrag_sim)

@@ -2,8 +2,10 @@
 // freed, so that any two lives of the same memory conflict unless the allocator orders them.
 
 #include <algorithm>
+#include <iterator>
 #include <thread>
 
+#include "absl/algorithm/container.h"
 #include "tests/model/runner.h"
 #include "unfrag/sim.h"
 
@@ -30,7 +32,15 @@ BlockModel* Runner::Freeable(uint64_t slot) const {
   return slot >= kFirstPlainBlock ? blocks_[slot] : nullptr;
 }
 
-// Captured work and other work keep to their own blocks.
+// A pool that does not exist stands for the default one.
+PoolModel& Runner::NamedPool(const Operation& op) {
+  PoolModel* pool = streams_[op.stream].captured ? nullptr : GeneralPool(op.pool);
+  if (pool == nullptr) return *pools_[0];
+  pool->used_outside_captures = true;
+  return *pool;
+}
+
+// Captured work and other work keep to their own blocks, but for UseInGraph.
 bool Runner::MayTouch(const BlockModel* block, const StreamModel& stream) const {
   if (block == nullptr || block->pool->asleep || IsBarred(stream)) return false;
   return stream.captured ? block->capture == captures_ : block->kind != Kind::kCaptured;
@@ -50,7 +60,8 @@ BlockModel& Runner::Enter(const Operation& op, const Extent& extent, Kind kind, 
                                             .owner = {&stream, stream.generation},
                                             .capture = kind == Kind::kCaptured ? captures_ : 0});
   block.overflowed = found.ok() && found->overflowed;
-  if (block.overflowed) CheckOverflow(block);
+  block.owner_foreign = stream.foreign && !stream.attached;
+  if (block.overflowed && op.kind != Operation::kAllocateOnHost) CheckOverflow(block);
   blocks_[op.block] = &block;
   TakePages(block.extent, pool);
   if (kind == Kind::kDedicated) {
@@ -63,11 +74,10 @@ BlockModel& Runner::Enter(const Operation& op, const Extent& extent, Kind kind, 
 
 void Runner::Write(BlockModel& block, StreamModel& stream, uint64_t from) {
   const Extent& extent = block.extent;
+  TakeFromGraphs(block, stream);
   // A block that is ready for any stream owes nothing to this one's past.
-  if (!stream.captured && block.kind != Kind::kStreamless) {
-    for (const OwnedEvent& read : std::exchange(stream.debts, {}))
-      device_.Wait(stream.handle, read);
-  }
+  if (!stream.captured && block.kind != Kind::kStreamless)
+    device_.Wait(stream.handle, std::exchange(stream.debts, {}));
   device_.Launch(stream.handle, extent.address + from, extent.bytes - from, UNFRAG_SIM_WRITE);
   if (!stream.captured) {
     ++last_mark_;
@@ -91,16 +101,25 @@ void Runner::Read(BlockModel& block, StreamModel& stream, uint64_t address) {
 
 // `value` is the alignment's power of two, if any.
 bool Runner::Allocate(const Operation& op) {
-  const StreamModel& stream = streams_[op.stream];
-  if (!IsVacant(op.block) || op.pool >= kFirstGraphPool) return false;
-  PoolModel* named = stream.captured || pools_[op.pool] == nullptr ? pools_[0] : pools_[op.pool];
-  PoolModel& pool = stream.captured ? *capture_->graph.pool : *named;
+  StreamModel& stream = streams_[op.stream];
+  if (!IsVacant(op.block)) return false;
+  PoolModel& named = NamedPool(op);
+  PoolModel& pool = stream.captured ? *capture_->graph.pool : named;
   const AllocateOptions options = {.alignment = op.value == 0 ? 512 : size_t{1} << op.value % 31,
-                                   .pool = named->id,
+                                   .pool = named.id,
                                    .tag = op.bytes % 7 == 0 ? "tagged" : nullptr};
+  PayUnseenDebts(stream);
+  const uint64_t overflowed = allocator_->GetStats().overflowed_bytes;
   absl::StatusOr<void*> block;
+  plain_request_ = op.bytes;
   const absl::Status status = CallInCompany(
       [&] { return (block = allocator_->Allocate(op.bytes, stream.handle, options)).status(); });
+  plain_request_ = 0;
+  CheckLastResorts(op.bytes, options.alignment);
+  if (absl::IsResourceExhausted(status) || allocator_->GetStats().overflowed_bytes > overflowed) {
+    const bool evictor_was_spent = !evictor_helps_ || !Victim();
+    UNFRAG_EXPECT(verdict_, evictor_was_spent || Hindered() || WholeChunks(op.bytes) > Capacity());
+  }
   if (!Granted(status, WholeChunks(op.bytes), Refused(pool.asleep && op.bytes > 0))) return true;
   UNFRAG_EXPECT(verdict_, (*block == nullptr) == (op.bytes == 0));
   UNFRAG_EXPECT_EQ(verdict_, AddressOf(block) % options.alignment, 0U);
@@ -111,15 +130,13 @@ bool Runner::Allocate(const Operation& op) {
 }
 
 bool Runner::AllocateSync(const Operation& op) {
-  PoolModel* pool = op.pool < kFirstGraphPool ? pools_[op.pool] : nullptr;
-  if (!IsVacant(op.block) || pool == nullptr || streams_[op.stream].captured || op.bytes == 0) {
-    return false;
-  }
+  if (!IsVacant(op.block) || streams_[op.stream].captured || op.bytes == 0) return false;
+  PoolModel& pool = NamedPool(op);
   absl::StatusOr<void*> block;
   const absl::Status status = CallInCompany(
-      [&] { return (block = allocator_->AllocateSync(op.bytes, {.pool = pool->id})).status(); });
-  if (Granted(status, WholeChunks(op.bytes), Refused(pool->asleep))) {
-    Enter(op, {AddressOf(block), op.bytes}, Kind::kStreamless, *pool);
+      [&] { return (block = allocator_->AllocateSync(op.bytes, {.pool = pool.id})).status(); });
+  if (Granted(status, WholeChunks(op.bytes), Refused(pool.asleep))) {
+    Enter(op, {AddressOf(block), op.bytes}, Kind::kStreamless, pool);
   }
   return true;
 }
@@ -127,8 +144,9 @@ bool Runner::AllocateSync(const Operation& op) {
 // `value` picks a range that was freed while the pool was pinned.
 bool Runner::AllocateAt(const Operation& op) {
   PoolModel* pool = op.pool < kFirstGraphPool ? pools_[op.pool] : nullptr;
-  const StreamModel& stream = streams_[op.stream];
+  StreamModel& stream = streams_[op.stream];
   if (!IsVacant(op.block) || pool == nullptr || pool->kept.empty() || stream.captured) return false;
+  PayUnseenDebts(stream);
   const Extent range = pool->kept[op.value % pool->kept.size()];
   const Code expected =
       model_.Overlaps(range) && !pool->asleep ? Code::kInvalidArgument : Refused(pool->asleep);
@@ -140,8 +158,9 @@ bool Runner::AllocateAt(const Operation& op) {
 }
 
 bool Runner::AllocateDedicated(const Operation& op) {
-  const StreamModel& stream = streams_[op.stream];
+  StreamModel& stream = streams_[op.stream];
   if (!IsVacant(op.block) || op.bytes == 0) return false;
+  PayUnseenDebts(stream);
   CalmLastingFaults();
   absl::StatusOr<void*> block;
   const absl::Status status = CallInCompany([&] {
@@ -153,14 +172,38 @@ bool Runner::AllocateDedicated(const Operation& op) {
   return true;
 }
 
+bool Runner::AllocateOnHost(const Operation& op) {
+  StreamModel& stream = streams_[op.stream];
+  if (!IsVacant(op.block) || stream.captured || op.bytes == 0) return false;
+  PoolModel& pool = NamedPool(op);
+  if (pool.MayBePinned() != pool.MustBePinned()) return false;
+  PayUnseenDebts(stream);
+  const AllocateOptions options = {.pool = pool.id, .on_host = true};
+  const uint64_t overflowed = allocator_->GetStats().overflowed_bytes;
+  absl::StatusOr<void*> block;
+  const absl::Status status = CallInCompany(
+      [&] { return (block = allocator_->Allocate(op.bytes, stream.handle, options)).status(); });
+  UNFRAG_EXPECT_EQ(verdict_, allocator_->GetStats().overflowed_bytes, overflowed);
+  if (Granted(status, WholeChunks(op.bytes),
+              Refused(options_.overflow_bytes == 0 || pool.asleep || pool.MustBePinned()),
+              {.on_host = true})) {
+    const bool on_host = Enter(op, {AddressOf(block), op.bytes}, Kind::kPlain, pool).overflowed;
+    UNFRAG_EXPECT(verdict_, on_host);
+  }
+  return true;
+}
+
 // Promise 3. The block is freed again at once, unless `value` is a multiple of eight.
 bool Runner::AllocateLargest(const Operation& op) {
   if (!IsVacant(op.block) || capture_) return false;
+  // First, as a destroyed graph may let go at any moment.
+  const uint64_t room = BytesWithinReach(
+      {.beside_reserve = options_.overflow_bytes > 0 && RanShort(), .waits = false});
   const absl::StatusOr<uint64_t> largest = allocator_->LargestAllocation();
   if (!Succeeded(largest.status())) return true;
-  UNFRAG_EXPECT(verdict_, *largest >= BytesWithinReach(/*beside_reserve=*/true), *largest,
-                " against ", BytesWithinReach(/*beside_reserve=*/true));
+  UNFRAG_EXPECT(verdict_, *largest >= room, *largest, " against ", room);
   if (*largest == 0) return true;
+  PayUnseenDebts(streams_[op.stream]);
   absl::StatusOr<void*> block;
   const absl::Status status = Call([&] {
     return (block = allocator_->Allocate(*largest, streams_[op.stream].handle)).status();
@@ -208,9 +251,10 @@ bool Runner::Temporaries(const Operation& op) {
     const uint64_t change = rest % kChanges;
     StreamModel& stream = change == kStream ? other : streams_[op.stream];
     const uint64_t bytes = change == kSize ? 2 * op.bytes : op.bytes;
+    PayUnseenDebts(stream);
     const absl::StatusOr<void*> address = allocator_->Allocate(bytes, stream.handle);
     if (!Granted(address.status(), WholeChunks(bytes))) break;
-    BlockModel block = {.extent = {AddressOf(address), bytes}};
+    BlockModel block = {.extent = {AddressOf(address), bytes}, .pool = pools_[0]};
     UNFRAG_EXPECT(verdict_, !model_.Overlaps(block.extent));
     TakePages(block.extent, *pools_[0]);
     Write(block, stream, 0);
@@ -232,10 +276,14 @@ void Runner::Release(uint64_t slot, StreamUse heir, absl::FunctionRef<absl::Stat
                      Code expected) {
   BlockModel& block = *blocks_[slot];
   if (!Succeeded(release(), expected)) return;
-  if (heir.current()) {
-    std::vector<OwnedEvent>& debts = heir.stream->debts;
-    debts.insert(debts.end(), block.undeclared_reads.begin(), block.undeclared_reads.end());
+  // A foreign stream's memory goes to whichever stream has its handle.
+  if (heir.inherits() || (heir == block.owner && block.owner_foreign)) {
+    absl::c_copy(block.undeclared_reads, std::back_inserter(heir.stream->debts));
+    absl::c_copy(block.unseen_reads, std::back_inserter(heir.stream->unseen_debts));
+    // Its next request may have begun already.
+    if (in_company_ || evicting_) PayUnseenDebts(*heir.stream);
   }
+  LeaveToGraphs(block, heir);
   block.freed = true;
   blocks_[slot] = nullptr;
   model_.Retire(block);
@@ -260,6 +308,9 @@ bool Runner::FreeOn(const Operation& op) {
   if (block == nullptr || (!MayTouch(block, stream) && !block->pool->asleep)) return false;
   ReadLastTime(*block);
   if (MayTouch(block, stream)) device_.Wait(stream.handle, block->ready);
+  if (!block->owner.Is(stream)) {
+    for (const auto& graph : block->graphs) device_.Wait(stream.handle, graph->last_launch);
+  }
   const auto free = [&] { return allocator_->Free(block->extent.pointer(), stream.handle); };
   Release(op.block, {&stream, stream.generation}, [&] { return Call(free); });
   return true;

@@ -42,6 +42,7 @@ bool Runner::ResizeBuffer(const Operation& op) {
   const uint64_t after = std::min<uint64_t>(op.bytes, buffer.max_size()) / 512 * 512;
   if (block != nullptr) ReadLastTime(*block);
 
+  PayUnseenDebts(stream);
   const absl::Status status = CallInCompany([&] { return buffer.Resize(after, stream.handle); });
   if (block != nullptr) block->users.push_back({&stream, stream.generation});
   const uint64_t chunk = absl::IsResourceExhausted(status) ? ChunkSizeAt(buffer.data()) : 0;
@@ -120,14 +121,8 @@ bool Runner::Wake(const Operation& op) {
   if (pool == nullptr || !pool->asleep) return false;
   const absl::Status status = Call([&] { return unfrag::Wake(*allocator_, pool->id); });
   // A block that has overflowed wakes on the host, within the cap.
-  uint64_t immovable = 0;
-  for (const BlockModel& block : model_.blocks) {
-    if (block.overflowed && !block.pool->asleep)
-      immovable += WholeChunks(block.extent.address % device_.granularity() + block.extent.bytes);
-  }
-  if (!options_.remap) immovable = allocator_->GetStats().overflow_bytes;
-  if (immovable + pool->host_bytes_to_wake > options_.overflow_bytes &&
-      absl::StrContains(status.message(), "its cap is reached"))
+  if (absl::StrContains(status.message(), "its cap is reached") &&
+      pool->host_bytes_to_wake > BytesWithinReach({.on_host = true}))
     return true;
   if (!Granted(status, pool->bytes_to_wake, capture_ ? Code::kFailedPrecondition : Code::kOk)) {
     return true;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "tests/model/runner.h"
 #include "unfrag/sim.h"
@@ -19,25 +20,32 @@ bool Runner::Succeeded(const absl::Status& status, Code expected) {
   return status.ok() && verdict_.ok();
 }
 
-bool Runner::Granted(const absl::Status& status, uint64_t bytes, Code expected) {
+bool Runner::Granted(const absl::Status& status, uint64_t bytes, Code expected, Reach reach) {
   if (!absl::IsResourceExhausted(status) || expected != Code::kOk) {
     return Succeeded(status, expected);
   }
   const bool excused = disturbed_ || capture_ ||
                        (addresses_limited_ && absl::StrContains(status.message(), "address space"));
-  UNFRAG_EXPECT(verdict_, excused || bytes > BytesWithinReach(), bytes, " bytes against ",
-                BytesWithinReach(), ": ", status.message());
+  UNFRAG_EXPECT(verdict_, excused || bytes > BytesWithinReach(reach), bytes, " bytes against ",
+                BytesWithinReach(reach), ": ", status.message());
   return false;
 }
 
-uint64_t Runner::Capacity() {
-  const uint64_t reachable = DriverCount("physical_bytes") + device_.FreeBytes();
-  return std::min(options_.budget_bytes, reachable - std::min(reachable, options_.headroom_bytes));
+uint64_t Runner::ReserveBytes() const {
+  return std::min(uint64_t{128} << 20, device_.total_bytes() / 32);
 }
 
-uint64_t Runner::ImmovableBytes() {
+uint64_t Runner::Capacity(Reach reach) {
+  if (reach.on_host) return options_.overflow_bytes;
+  const uint64_t reachable = DriverCount("physical_bytes") + device_.FreeBytes();
+  const uint64_t left =
+      std::max(options_.headroom_bytes, reach.beside_reserve ? ReserveBytes() : 0);
+  return std::min(options_.budget_bytes, reachable - std::min(reachable, left));
+}
+
+uint64_t Runner::ImmovableBytes(Reach reach) {
   const absl::StatusOr<Snapshot> snapshot = allocator_->TakeSnapshot();
-  return Succeeded(snapshot.status()) ? model_.ImmovableBytes(*snapshot) : 0;
+  return Succeeded(snapshot.status()) ? model_.ImmovableBytes(*snapshot, reach) : 0;
 }
 
 uint64_t Runner::ChunkSizeAt(const void* address) {
@@ -51,12 +59,46 @@ uint64_t Runner::ChunkSizeAt(const void* address) {
   return 0;
 }
 
-// Some of the device is kept in reserve while overflow is on, but under a tenth.
-uint64_t Runner::BytesWithinReach(bool beside_reserve) {
-  const uint64_t held = options_.remap ? ImmovableBytes() : DriverCount("physical_bytes");
-  const uint64_t reserve = beside_reserve && options_.overflow_bytes > 0 ? Capacity() / 10 : 0;
-  const uint64_t rest = std::max(Capacity() - reserve, held) - held;
+uint64_t Runner::BytesWithinReach(Reach reach) {
+  const uint64_t all = DriverCount(reach.on_host ? "host_bytes" : "physical_bytes");
+  uint64_t held = options_.remap ? ImmovableBytes(reach) : all;
+  // What has gone back since the request may have been a graph's until then.
+  const auto in_doubt = [](const PoolModel& pool) {
+    return pool.MayBePinned() && !pool.MustBePinned() && !pool.Departing();
+  };
+  if (!reach.on_host && physical_bytes_ > all && absl::c_any_of(model_.pools, in_doubt))
+    held += physical_bytes_ - all;
+  const uint64_t rest = std::max(Capacity(reach), held) - held;
   return rest - rest % device_.granularity();
+}
+
+bool Runner::RanShort(uint64_t overflowed) const {
+  return evicted_ || allocator_->GetStats().overflowed_bytes > overflowed;
+}
+
+// After a request, and before its block is in the model. Only a block that has no other room takes
+// the reserve, and the host waits only where new chunks would.
+void Runner::CheckLastResorts(uint64_t bytes, uint64_t alignment) {
+  if (Hindered()) return;
+  const Stats stats = allocator_->GetStats();
+  const uint64_t chunk =
+      options_.chunk_bytes == kAutomaticChunkBytes ? 2 << 20 : options_.chunk_bytes;
+  const uint64_t needed =
+      WholeChunks(bytes + (alignment > 512 ? alignment : 0), WholeChunks(chunk));
+  // Until the job runs short, the reserve goes before what a graph may touch.
+  const bool spares_graphs = !RanShort() && absl::c_any_of(model_.pools, [](const PoolModel& pool) {
+    return pool.graphs_unsettled || (pool.stands_for_a_graph && !pool.released);
+  });
+  if (stats.physical_bytes > physical_bytes_ && device_.FreeBytes() < ReserveBytes() &&
+      !spares_graphs) {
+    ++tally_.reserve_uses;
+    UNFRAG_EXPECT(verdict_, needed > BytesWithinReach({.beside_reserve = true}), bytes,
+                  " bytes took the reserve while cached memory had room");
+  }
+  if (stats.host_waits > host_waits_) {
+    UNFRAG_EXPECT(verdict_, physical_bytes_ + needed > Capacity({.beside_reserve = true}), bytes,
+                  " bytes made the host wait while the device had room");
+  }
 }
 
 void Runner::TakePages(Extent& extent, const PoolModel& pool) {
@@ -78,8 +120,10 @@ void Runner::CheckOverflow(const BlockModel& block) {
   UNFRAG_EXPECT(verdict_, !block.pool->MustBePinned());
   UNFRAG_EXPECT(verdict_, block.kind == BlockModel::Kind::kPlain ||
                               block.kind == BlockModel::Kind::kStreamless);
-  if (disturbed_ || capture_ || addresses_limited_) return;
-  UNFRAG_EXPECT(verdict_, WholeChunks(bytes) > BytesWithinReach(/*beside_reserve=*/true), bytes,
+  if (Hindered()) return;
+  // A job that has always fitted uses the reserve first.
+  const uint64_t room = BytesWithinReach({.beside_reserve = RanShort(bytes)});
+  UNFRAG_EXPECT(verdict_, WholeChunks(bytes) > room, bytes,
                 " bytes overflowed while the device had room");
 }
 
@@ -104,6 +148,7 @@ void Runner::CheckCounters() {
   const uint64_t reservations = DriverCount("reservations");
   UNFRAG_EXPECT(verdict_, disturbed_ || reservations <= reservations_ + 4);
   reservations_ = reservations;
+  host_waits_ = stats.host_waits;
   if (stats.physical_bytes > std::exchange(physical_bytes_, stats.physical_bytes)) {
     UNFRAG_EXPECT(verdict_, stats.physical_bytes <= options_.budget_bytes);
     UNFRAG_EXPECT(verdict_, disturbed_ || device_.FreeBytes() >= options_.headroom_bytes);
@@ -117,6 +162,10 @@ void Runner::CheckEverything() {
   for (const BlockModel& block : model_.blocks) CheckPages(block.extent);
   for (const PoolModel& pool : model_.pools) {
     for (const Extent& kept : pool.kept) CheckPages(kept);
+  }
+  ForgetFlushedWorkspaces();
+  for (const Workspace& workspace : model_.workspaces) {
+    if (workspace.graph->exists) CheckPages(workspace.extent);
   }
   const Stats stats = allocator_->GetStats();
   const DriverCounts& ours = stats.driver;

@@ -23,6 +23,7 @@ Device::Device(Verdict& verdict) : verdict_(verdict) {
                                           .location = DeviceLocation(0)};
   UNFRAG_DRIVER_CALL(
       cuMemGetAllocationGranularity(&granularity_, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  UNFRAG_DRIVER_CALL(cuDeviceTotalMem(&total_bytes_, 0));
   UNFRAG_DRIVER_CALL(cuMemHostAlloc(reinterpret_cast<void**>(&bytes_read_), kMostQueuedReads, 0));
 }
 
@@ -80,6 +81,10 @@ OwnedEvent Device::Record(CUstream stream) {
 
 void Device::Wait(CUstream stream, const OwnedEvent& event) {
   if (event != nullptr) UNFRAG_DRIVER_CALL(cuStreamWaitEvent(stream, event.get(), 0));
+}
+
+void Device::Wait(CUstream stream, const std::vector<OwnedEvent>& events) {
+  for (const OwnedEvent& event : events) Wait(stream, event);
 }
 
 void Device::Launch(CUstream stream, uint64_t address, uint64_t bytes, unsigned access) {

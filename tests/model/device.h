@@ -33,6 +33,7 @@ class Device {
   Device& operator=(const Device&) = delete;
 
   uint64_t granularity() const { return granularity_; }
+  uint64_t total_bytes() const { return total_bytes_; }
   uint64_t FreeBytes();
   bool ContextIsCurrent();
   // The mappings under a range, all of which must be mapped.
@@ -45,6 +46,7 @@ class Device {
   OwnedEvent Record(CUstream stream);
   // A null event is complete.
   void Wait(CUstream stream, const OwnedEvent& event);
+  void Wait(CUstream stream, const std::vector<OwnedEvent>& events);
 
   void Launch(CUstream stream, uint64_t address, uint64_t bytes, unsigned access);
   void WriteByte(CUstream stream, uint64_t address, uint8_t value);
@@ -60,6 +62,7 @@ class Device {
   Verdict& verdict_;
   CUcontext context_ = nullptr;
   size_t granularity_ = 0;
+  size_t total_bytes_ = 0;
   uint8_t* bytes_read_ = nullptr;  // Pinned, so that copies to it stay queued.
   std::vector<uint8_t> bytes_expected_;
 };

@@ -26,11 +26,11 @@ bool LeavesRoomForCompany(std::string_view function) {
 }  // namespace
 
 absl::Status Runner::Call(absl::FunctionRef<absl::Status()> call) {
-  const int64_t failures = armed_failures_ > 0 ? unfrag_sim_counter("failures") : 0;
   unfrag_sim_resume();
   absl::Status status = call();
   unfrag_sim_pause();
-  if (armed_failures_ > 0 && unfrag_sim_counter("failures") != failures) {
+  if (MetFault()) {
+    failures_met_ = unfrag_sim_counter("failures");
     disturbed_ = true;
     unfrag_sim_clear_failures();
     armed_failures_ = 0;
@@ -44,6 +44,10 @@ absl::Status Runner::CallInCompany(absl::FunctionRef<absl::Status()> call) {
   absl::Status status = Call(call);
   in_company_ = false;
   return status;
+}
+
+bool Runner::MetFault() const {
+  return armed_failures_ > 0 && unfrag_sim_counter("failures") != failures_met_;
 }
 
 void Runner::CalmLastingFaults() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 #include <random>
+#include <type_traits>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -25,7 +26,9 @@ class Generator {
       if (!OneIn(3)) program_.operations.push_back({.kind = Operation::kAttach, .stream = stream});
     }
     const bool repeats = OneIn(4);
+    const bool has_graphs = OneIn(3);
     while (!bytes_.empty()) {
+      if (has_graphs && OneIn(48)) AddGraph();
       if (repeats && OneIn(32)) AddIterations();
       program_.operations.push_back(NextOperation());
     }
@@ -42,7 +45,8 @@ class Generator {
     return value % end;
   }
   bool OneIn(uint64_t count) { return Below(count) == count - 1; }
-  uint64_t Pick(std::initializer_list<uint64_t> values) {
+  template <typename Value = uint64_t>
+  Value Pick(std::initializer_list<std::type_identity_t<Value>> values) {
     return values.begin()[Below(values.size())];
   }
   void Sometimes(uint64_t one_in, std::vector<std::string>& settings, const std::string& setting) {
@@ -78,6 +82,7 @@ class Generator {
     Sometimes(6, options, "history=64");
     if (program_.machine.back() != "driver_version=12000")
       Sometimes(4, options, absl::StrCat("overflow=", capacity_ / 2));
+    program_.unseen_work = OneIn(3);
     program_.erratic_policy = OneIn(6);
     program_.abandon = OneIn(5);
   }
@@ -88,7 +93,10 @@ class Generator {
     for (int kind = 0; kind < Operation::kKinds; ++kind) {
       const bool vital = kind == Operation::kAllocate || kind == Operation::kFree ||
                          kind == Operation::kEndCapture;
-      total_weight_ += Operation::kTraits[kind].weight * (vital ? 1 : Pick({0, 0, 1, 1, 1, 3}));
+      // After one of these, no memory passes between streams without a host wait.
+      const bool lasting = kind == Operation::kAttachForeign || kind == Operation::kJoinRaw;
+      const uint64_t factor = lasting ? uint64_t{OneIn(8)} : Pick({0, 0, 1, 1, 1, 3});
+      total_weight_ += Operation::kTraits[kind].weight * (vital ? 1 : factor);
       weight_through_[kind] = total_weight_;
     }
     blocks_ = kFirstPlainBlock + Pick({4, 8, 16, 32, kBlockSlots - kFirstPlainBlock});
@@ -126,7 +134,8 @@ class Generator {
     switch (kind) {
       case Operation::kAllocate:
       case Operation::kAllocateSync:
-        return OneIn(4) ? 1 + Below(kFirstGraphPool - 1) : 0;
+      case Operation::kAllocateOnHost:
+        return OneIn(3) ? 1 + Below(kFirstBufferPool - 1) : 0;
       case Operation::kAllocateAt:
         return 1 + Below(kFirstGraphPool - 1);
       case Operation::kBeginCapture:
@@ -159,7 +168,7 @@ class Generator {
     }
   }
 
-  // The same blocks over and over, so that the allocator caches their places. The later iterations
+  // The same blocks over and over, so that the allocator is warm. The later iterations
   // change streams and alignments, and have anything at all happen in them.
   void AddIterations() {
     constexpr uint64_t kCalmIterations = 5;
@@ -184,6 +193,38 @@ class Generator {
     }
   }
 
+  // A capture, and then launches while the blocks around the graph come and go. Operations drawn
+  // one by one seldom line up like this.
+  void AddGraph() {
+    using enum Operation::Kind;
+    std::vector<Operation>& operations = program_.operations;
+    const Operation begin = Make(kBeginCapture);
+    const Operation end = Make(kEndCapture);
+    operations.push_back({.kind = kAttach, .stream = begin.stream});
+    operations.push_back(begin);
+    std::vector<uint64_t> read;
+    for (uint64_t rows = 2 + Below(10); rows > 0; --rows) {
+      const Operation::Kind join = Drawn(kJoinRaw) ? kJoinRaw : kJoinCapture;
+      Operation op = Make(Pick<Operation::Kind>({kAllocate, kAllocate, kFree, kUseInGraph, join}));
+      if (op.kind == kUseInGraph) read.push_back(op.block);
+      if (op.kind == kAllocate && OneIn(2)) op.stream = begin.stream;
+      operations.push_back(op);
+    }
+    operations.push_back(end);
+    for (const uint64_t slot : read) {
+      if (OneIn(4)) continue;
+      in_use_[slot] = false;
+      operations.push_back({.kind = kFree, .block = slot});
+    }
+    for (uint64_t rows = Below(32); rows > 0; --rows) {
+      Operation op = Make(Pick<Operation::Kind>({kAllocate, kAllocate, kFree, kFree, kReplayGraph,
+                                                 kReplayGraph, kFinishStream, NextKind()}));
+      if (op.kind == kReplayGraph || op.kind == kDestroyGraph) op.value = end.value;
+      if (op.kind == kAllocate && OneIn(3)) op.pool = begin.pool;
+      operations.push_back(op);
+    }
+  }
+
   void AddFreesOfAll(std::vector<Operation>& operations) {
     for (uint64_t slot = kFirstPlainBlock; slot < blocks_; ++slot) {
       if (!std::exchange(in_use_[slot], false)) continue;
@@ -201,6 +242,10 @@ class Generator {
     }
   }
 
+  bool Drawn(Operation::Kind kind) const {
+    return weight_through_[kind] > weight_through_[kind - 1];
+  }
+
   Operation NextOperation() { return Make(NextKind()); }
 
   Operation::Kind NextKind() {
@@ -211,7 +256,7 @@ class Generator {
 
   Operation Make(Operation::Kind kind) {
     const bool allocates = kind <= Operation::kAllocateLargest;
-    const bool frees = !allocates && kind <= Operation::kFreeElsewhere;
+    const bool frees = !allocates && kind <= Operation::kFreeAndTrim;
     const int fields = Operation::kTraits[kind].fields;
     Operation next = {.kind = kind};
     if (fields & Operation::kBlock) next.block = BlockSlot(!allocates);

@@ -60,7 +60,12 @@ bool ReportCoverage(const Tally& tally) {
       {"stream waits", tally.stream_waits},
       {"host waits", tally.host_waits},
       {"out of memory", tally.out_of_memory},
-      {"disturbed calls", tally.disturbed_calls}};
+      {"disturbed calls", tally.disturbed_calls},
+      {"evictions", tally.evictions},
+      {"uses of the reserve", tally.reserve_uses},
+      {"reuses of a graph's scratch", tally.scratch_reuses},
+      {"reuses of a block that a graph reads", tally.workspace_reuses},
+      {"launches over freed blocks", tally.launches_over_freed_blocks}};
   for (int kind = 0; kind < Operation::kKinds; ++kind) {
     counts.emplace_back(Operation::kTraits[kind].name, tally.operations[kind]);
   }

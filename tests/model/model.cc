@@ -5,6 +5,28 @@
 
 namespace unfrag::model {
 
+bool Extent::SharesPage(const Extent& other) const {
+  return std::any_of(pages.begin(), pages.end(), [&](const Page& ours) {
+    return std::any_of(other.pages.begin(), other.pages.end(),
+                       [&](const Page& theirs) { return ours.physical == theirs.physical; });
+  });
+}
+
+bool Extent::SharesBytes(const Extent& other) const {
+  const auto part_in = [](const Extent& extent, const Page& page) {
+    const uint64_t begin = std::max(extent.address, page.address);
+    const uint64_t end =
+        std::min(extent.address + extent.padded_bytes(), page.address + page.bytes);
+    return Extent{page.physical + (begin - page.address), end - begin};
+  };
+  for (const Page& ours : pages) {
+    for (const Page& theirs : other.pages) {
+      if (part_in(*this, ours).Overlaps(part_in(other, theirs))) return true;
+    }
+  }
+  return false;
+}
+
 Stats Model::CountBlocks() const {
   Stats stats;
   stats.live_blocks = blocks.size();
@@ -45,18 +67,19 @@ bool Model::Aliases(const Extent& extent, const PoolModel& pool) const {
   return found;
 }
 
-uint64_t Model::ImmovableBytes(const Snapshot& snapshot) const {
+uint64_t Model::ImmovableBytes(const Snapshot& snapshot, Reach reach) const {
   std::map<uint64_t, uint64_t> chunks;
   for (const BlockModel& block : blocks) {
-    if (block.overflowed) continue;
+    if (block.overflowed != reach.on_host) continue;
     for (const Page& page : block.extent.pages) chunks[page.address] = page.bytes;
   }
   for (const Snapshot::Pool& shown : snapshot.pools) {
     const PoolModel* pool = FindPool(shown.id);
-    if (pool == nullptr || !pool->MayBePinned()) continue;
+    if (pool == nullptr || !pool->MayBePinned() || (reach.waits && pool->Departing())) continue;
     for (const Snapshot::Region& region : shown.regions) {
       for (const Snapshot::Mapping& mapping : region.mappings) {
-        if (!mapping.stale && !region.overflow) chunks[mapping.address] = region.chunk_bytes;
+        if (!mapping.stale && region.overflow == reach.on_host)
+          chunks[mapping.address] = region.chunk_bytes;
       }
     }
   }

@@ -41,9 +41,8 @@ bool ParseLine(const std::vector<std::string>& words, Program& program) {
     (name == "machine" ? program.machine : program.options).assign(words.begin() + 1, words.end());
     return true;
   }
-  if (name == "erratic_policy" || name == "abandon") {
-    (name == "abandon" ? program.abandon : program.erratic_policy) = true;
-    return words.size() == 1;
+  for (const auto& [text, member] : Program::kSwitches) {
+    if (name == text) return program.*member = words.size() == 1;
   }
   const auto& all = Operation::kTraits;
   const auto* traits = std::find_if(all.begin(), all.end(), [&](auto t) { return t.name == name; });
@@ -61,7 +60,10 @@ std::string ToText(const Program& program) {
   for (const std::string& setting : program.machine) absl::StrAppend(&text, " ", setting);
   text += "\noptions";
   for (const std::string& option : program.options) absl::StrAppend(&text, " ", option);
-  text += program.erratic_policy ? "\nerratic_policy\n" : "\n";
+  text += "\n";
+  for (const auto& [name, member] : Program::kSwitches) {
+    if (program.*member) absl::StrAppend(&text, name, "\n");
+  }
   for (const Operation& operation : program.operations) {
     text += Operation::kTraits[operation.kind].name;
     for (const FieldText& field : kFieldTexts) {
@@ -70,7 +72,7 @@ std::string ToText(const Program& program) {
     }
     text += "\n";
   }
-  return program.abandon ? text + "abandon\n" : text;
+  return text;
 }
 
 absl::StatusOr<Program> ParseProgram(const std::string& text) {

@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,16 +21,21 @@
   X(AllocateSync,      allocate_sync,       10, kBlock | kStream | kPool | kBytes)        \
   X(AllocateAt,        allocate_at,         15, kBlock | kStream | kPool | kValue)        \
   X(AllocateDedicated, allocate_dedicated,   6, kBlock | kStream | kBytes)                \
+  X(AllocateOnHost,    allocate_on_host,    10, kBlock | kStream | kPool | kBytes)        \
   X(AllocateLargest,   allocate_largest,    10, kBlock | kStream | kValue)                \
   X(Free,              free,               240, kBlock | kStream)                         \
   X(FreeOn,            free_on,             40, kBlock | kStream)                         \
   X(FreeSync,          free_sync,            4, kBlock)                                   \
   X(FreeElsewhere,     free_elsewhere,       3, kBlock)                                   \
+  X(FreeAndTrim,       free_and_trim,        2, kBlock)                                   \
   X(FreeWrongly,       free_wrongly,         2, kBlock)                                   \
   X(Use,               use,                 60, kBlock | kStream)                         \
   X(UseUndeclared,     use_undeclared,      50, kBlock | kStream)                         \
+  X(UseUnseen,         use_unseen,          50, kBlock)                                   \
+  X(UseInGraph,        use_in_graph,        40, kBlock)                                   \
   X(Temporaries,       temporaries,         30, kStream | kBytes | kValue)                \
   X(Attach,            attach,              15, kStream)                                  \
+  X(AttachForeign,     attach_foreign,       3, kStream)                                  \
   X(Detach,            detach,               5, kStream)                                  \
   X(ReplaceStream,     replace_stream,       8, kStream | kValue)                         \
   X(Advance,           advance,             25, kValue)                                   \
@@ -42,12 +48,14 @@
   X(UnpinPool,         unpin_pool,          10, kPool | kValue)                           \
   X(BeginCapture,      begin_capture,        8, kStream | kPool)                          \
   X(JoinCapture,       join_capture,        20, kStream)                                  \
+  X(JoinRaw,           join_raw,            20, kStream)                                  \
   X(EndCapture,        end_capture,         30, kValue)                                   \
   X(ReplayGraph,       replay_graph,        25, kStream | kValue)                         \
   X(DestroyGraph,      destroy_graph,        8, kValue)                                   \
   X(Reserve,           reserve,              3, kBytes)                                   \
   X(Trim,              trim,                 6, kBytes)                                   \
   X(SetBudget,         set_budget,           3, kBytes)                                   \
+  X(ToggleEvictor,     toggle_evictor,       6, kValue)                                   \
   X(EnablePeer,        enable_peer,          1, 0)                                        \
   X(CreateBuffer,      create_buffer,        8, kPool | kBytes)                           \
   X(ResizeBuffer,      resize_buffer,       35, kPool | kStream | kBytes)                 \
@@ -108,9 +116,15 @@ struct Operation {
 struct Program {
   std::vector<std::string> machine;  // Settings of the simulator.
   std::vector<std::string> options;  // As ParseOptions reads them.
+  bool unseen_work = false;          // Expect it from the start, as a framework does.
   bool erratic_policy = false;
   bool abandon = false;  // Destroy the allocator with its blocks still live.
   std::vector<Operation> operations;
+
+  static constexpr std::array<std::pair<const char*, bool Program::*>, 3> kSwitches = {
+      {{"unseen_work", &Program::unseen_work},
+       {"erratic_policy", &Program::erratic_policy},
+       {"abandon", &Program::abandon}}};
 };
 
 // One line for each setting and operation, such as "allocate block=2 stream=3 bytes=4096".

@@ -52,6 +52,7 @@ void Runner::Run() {
   for (size_t i = 0; i < program_.operations.size() && verdict_.ok(); ++i) {
     const Operation& op = program_.operations[i];
     disturbed_ = false;
+    empty_claims_ = 0;
     if (Dispatch(op)) {
       ++tally_.operations[op.kind];
       CheckCounters();
@@ -78,6 +79,9 @@ void Runner::Start() {
   if (!Succeeded(allocator.status())) return;
   allocator_ = *std::move(allocator);
   NoteForeignHandles();
+  if (program_.unseen_work) allocator_->ExpectUnseenWork();
+  expects_unseen_work_ = program_.unseen_work;
+  spares_unseen_readers_ = program_.unseen_work && options_.reuse != Reuse::kAfterDeclaredStreams;
 
   for (const std::string& setting : program_.machine) {
     addresses_limited_ |=
@@ -88,6 +92,7 @@ void Runner::Start() {
   for (uint64_t slot = kFirstCreatedStream; slot < kStreamSlots; ++slot) {
     streams_[slot] = {.handle = device_.CreateStream(/*blocking=*/false), .blocking = false};
   }
+  unseen_.handle = device_.CreateStream(/*blocking=*/false);
   unfrag_sim_set_hook([](const char* function,
                          void* self) { static_cast<Runner*>(self)->BeforeDriverCall(function); },
                       this);
@@ -113,7 +118,6 @@ void Runner::GiveEverythingBack() {
     DestroyBuffer({.pool = slot});
   }
   UNFRAG_EXPECT(verdict_, model_.blocks.empty());
-  if (captures_ > 0) Drain({});
   TakeMemory({});
   AllocateLargest({.block = kFirstPlainBlock, .value = 1});
   Trim({});
@@ -136,6 +140,7 @@ void Runner::DestroyAllocator() {
   for (uint64_t slot = kFirstCreatedStream; slot < kStreamSlots; ++slot) {
     device_.DestroyStream(streams_[slot].handle);
   }
+  device_.DestroyStream(unseen_.handle);
   streams_ = {};
   device_.Drain();
   for (const char* counter : {"reports", "physical_bytes", "host_bytes", "handles", "mappings",

@@ -33,8 +33,8 @@ class Shrinker {
       LeaveOut(&Program::operations);
       LeaveOut(&Program::options);
       LeaveOut(&Program::machine);
-      Try([](Program& program) { program.erratic_policy = false; });
-      Try([](Program& program) { program.abandon = false; });
+      for (const auto& entry : Program::kSwitches)
+        Try([&](Program& program) { program.*entry.second = false; });
       for (size_t i = 0; i < best_.operations.size(); ++i) {
         for (const auto field : {&Operation::value, &Operation::pool}) {
           if (best_.operations[i].*field == 0) continue;

@@ -9,6 +9,7 @@ namespace unfrag::model {
 
 bool Runner::Attach(const Operation& op) {
   StreamModel& stream = streams_[op.stream];
+  if (stream.captured && !stream.attached) return false;
   stream.attached |=
       Succeeded(Call([&] { return allocator_->AttachStream(stream.handle); }),
                 stream.handle == CU_STREAM_PER_THREAD ? Code::kInvalidArgument : Code::kOk);
@@ -21,7 +22,7 @@ bool Runner::Detach(const Operation& op) {
   if (Succeeded(Call([&] { return allocator_->DetachStream(stream.handle); }),
                 stream.captured ? Code::kFailedPrecondition : Code::kOk)) {
     stream.attached = false;
-    stream.debts.clear();
+    if (!stream.foreign && !stream.has_captured) stream.debts = stream.unseen_debts = {};
     ++stream.generation;
   }
   return true;
@@ -30,7 +31,7 @@ bool Runner::Detach(const Operation& op) {
 // The new stream gets the old one's handle while its work still runs. One in four is blocking.
 bool Runner::ReplaceStream(const Operation& op) {
   StreamModel& stream = streams_[op.stream];
-  if (op.stream < kFirstCreatedStream) return false;
+  if (op.stream < kFirstCreatedStream || (stream.captured && !stream.attached)) return false;
   if (Detach(op) && stream.attached) return true;
   const auto is_it = [&](const StreamUse& use) { return use.Is(stream); };
   for (const BlockModel& block : model_.blocks) {
@@ -38,12 +39,19 @@ bool Runner::ReplaceStream(const Operation& op) {
                           (block.kind == BlockModel::Kind::kGrowable && is_it(block.owner));
     if (needs_it && !block.freed) return false;
   }
-  for (BlockModel& block : model_.blocks) block.owner_destroyed |= is_it(block.owner);
+  for (BlockModel& block : model_.blocks) {
+    const bool only_a_name = block.owner_foreign || block.kind == BlockModel::Kind::kCaptured;
+    block.owner_destroyed |= is_it(block.owner) && !only_a_name;
+  }
+  // To the allocator, two foreign streams with one handle are one stream.
+  const OwnedEvent old_work = stream.foreign ? device_.Record(stream.handle) : nullptr;
+  if (!stream.foreign) stream.debts = stream.unseen_debts = {};
   device_.DestroyStream(stream.handle);
-  const bool blocking = op.value % 4 == 3;
-  stream = {.handle = device_.CreateStream(blocking),
-            .blocking = blocking,
-            .generation = stream.generation + 1};
+  stream.blocking = op.value % 4 == 3;
+  stream.handle = device_.CreateStream(stream.blocking);
+  stream.first_generation = ++stream.generation;
+  stream.has_captured = false;
+  device_.Wait(stream.handle, old_work);
   return true;
 }
 
@@ -59,8 +67,9 @@ bool Runner::FinishStream(const Operation& op) {
 
 // Many frees in a row, to fill whatever the allocator keeps for each free on a busy stream.
 bool Runner::Churn(const Operation& op) {
-  const StreamModel& stream = streams_[op.stream];
+  StreamModel& stream = streams_[op.stream];
   if (stream.captured) return false;
+  PayUnseenDebts(stream);
   for (uint64_t i = 0; i < op.value; ++i) {
     const absl::StatusOr<void*> block = allocator_->Allocate(1, stream.handle);
     if (!Granted(block.status(), WholeChunks(1)) || !Succeeded(allocator_->Free(*block))) break;
@@ -70,11 +79,8 @@ bool Runner::Churn(const Operation& op) {
 
 bool Runner::Drain(const Operation& /*op*/) {
   device_.Drain();
-  for (PoolModel& pool : model_.pools) {
-    pool.graphs_unsettled = (capture_ && capture_->graph.pool == &pool) ||
-                            std::any_of(graphs_.begin(), graphs_.end(),
-                                        [&](auto& graph) { return graph.pool == &pool; });
-  }
+  for (PoolModel& pool : model_.pools) pool.graphs_unsettled = pool.captures > 0;
+  std::erase_if(model_.workspaces, [](const Workspace& freed) { return !freed.graph->exists; });
   return true;
 }
 
