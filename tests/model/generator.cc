@@ -95,7 +95,7 @@ class Generator {
                          kind == Operation::kEndCapture;
       // After one of these, no memory passes between streams without a host wait.
       const bool lasting = kind == Operation::kAttachForeign || kind == Operation::kJoinRaw;
-      const uint64_t factor = lasting ? uint64_t{OneIn(8)} : Pick({0, 0, 1, 1, 1, 3});
+      const uint64_t factor = lasting ? uint64_t{OneIn(6)} : Pick({0, 0, 1, 1, 1, 3});
       total_weight_ += Operation::kTraits[kind].weight * (vital ? 1 : factor);
       weight_through_[kind] = total_weight_;
     }
@@ -208,6 +208,7 @@ class Generator {
       Operation op = Make(Pick<Operation::Kind>({kAllocate, kAllocate, kFree, kUseInGraph, join}));
       if (op.kind == kUseInGraph) read.push_back(op.block);
       if (op.kind == kAllocate && OneIn(2)) op.stream = begin.stream;
+      if (op.kind == kJoinRaw) operations.push_back({.kind = kDetach, .stream = op.stream});
       operations.push_back(op);
     }
     operations.push_back(end);

@@ -167,8 +167,8 @@ class Runner {
   uint8_t last_mark_ = 0;
   bool peer_enabled_ = false;
   bool addresses_limited_ = false;
-  bool expects_unseen_work_ =
-      false;  // It was asked to, or has met a stream that is no more than a name.
+  // The allocator was asked to, or has met a stream that is no more than a name.
+  bool expects_unseen_work_ = false;
   bool spares_unseen_readers_ = false;
 
   std::optional<EvictorId> evictor_;
