@@ -107,6 +107,13 @@ TEST_F(LadderTest, EvictionComesBeforeOverflow) {
   EXPECT_THAT(rooms_, Not(Contains("host")));
 }
 
+TEST_F(LadderTest, AJobThatSpillsWaitsOnTheHostOnlyOnceNothingCanBeEvicted) {
+  EXPECT_EQ(Climb({.may_evict = true, .ran_short = true, .spills = true}), Ladder::Outcome::kEvict);
+  EXPECT_THAT(steps_, Not(Contains("wait on the host")));
+  Climb({.ran_short = true, .spills = true});
+  EXPECT_THAT(steps_, Contains("wait on the host"));
+}
+
 TEST_F(LadderTest, ARequestThatCannotFitWaitsForNothing) {
   hopeless_ = true;
   Climb();

@@ -25,7 +25,9 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
       .may_evict = request.shortage != nullptr &&
                    request.size <= std::min(policy_.budget(), parts_.device_bytes),
       .may_overflow = may_overflow,
-      .ran_short = policy_.ran_short()};
+      .ran_short = policy_.ran_short(),
+      // Without stream waits, what it evicts may be of no use until the host has waited.
+      .spills = policy_.ran_short() && may_overflow && parts_.options.stream_waits};
 
   std::optional<Miss> miss(std::in_place, parts_, chunks_, settler_, captures_, policy_, request);
   const Ladder::Outcome outcome = Ladder(*miss, job).Climb();

@@ -25,7 +25,8 @@ bool Ladder::FitIn(Room room) {
     if (GrowOrRemap()) return true;
     // Frameworks probe with requests that cannot fit, so those must not wait.
     if (miss_.Hopeless()) continue;
-    if (WaitOnStream() || GrowToLimit() || WaitOnHost()) return true;
+    if (WaitOnStream() || GrowToLimit()) return true;
+    if (!(job_.spills && job_.may_evict) && WaitOnHost()) return true;
   }
   return false;
 }

@@ -14,6 +14,7 @@ class Ladder {
     bool may_evict = false;
     bool may_overflow = false;
     bool ran_short = false;  // The job has had to evict or overflow before.
+    bool spills = false;     // One more eviction costs it less than a wait on the host.
   };
   enum class Outcome { kOver, kEvict, kOutOfMemory };
 

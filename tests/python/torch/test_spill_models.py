@@ -80,6 +80,7 @@ def test_little_more_than_the_shortfall_moves_and_it_moves_ahead_of_need(workloa
             shortfall = max(step.peak_bytes - device, 0)
             assert step.moved.evicted <= 1.25 * shortfall + device / 32
             assert step.overflowed_bytes == 0
+        assert sum(step.host_waits for step in steps) <= 1  # Before the first eviction.
         later = [step.moved for step in steps if step.moved.evicted][1:]
         assert later
         for moved in later:
