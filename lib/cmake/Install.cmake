@@ -34,6 +34,8 @@ install(TARGETS ${runtime_targets} EXPORT unfragTargets
         INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES include/unfrag/c_api.h include/unfrag/sim.h include/unfrag/version.h
         DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/unfrag COMPONENT runtime)
+install(DIRECTORY include/unfrag/internal
+        DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/unfrag COMPONENT runtime)
 if(SKBUILD)
   install(FILES lib/hosts/python/unfrag.pth DESTINATION ${SKBUILD_PLATLIB_DIR} COMPONENT runtime)
   # Distributions' static Abseil cannot go into a shared library, so a wheel carries the shared one.

@@ -11,37 +11,34 @@
 
 #include "absl/strings/str_cat.h"
 #include "perf/bench/script.h"
+#include "perf/bench/side.h"
 
 namespace unfrag::tool {
 namespace {
 
-constexpr std::array kAdapterScriptNames = {"fixed", "mixed"};
+constexpr std::array kAdapterScriptNames = {"fixed", "mixed", "two_threads"};
+constexpr uint8_t kTwoThreads = 2;
 
-Script MakeAdapterScript(uint8_t number) {
-  return number == 0 ? MakeChurn(1, 4 * kMiB, 4 * kMiB) : MakeMixedChurn();
+std::vector<Script> MakeAdapterScripts(uint8_t number) {
+  if (number == kTwoThreads) return {MakeMixedChurn(), MakeMixedChurn()};
+  return {number == 0 ? MakeChurn(1, 4 * kMiB, 4 * kMiB) : MakeMixedChurn()};
 }
 
-// One allocator, warmed up on one script, on the default stream.
+// One allocator, warmed up on one case, on the default stream.
 class TensorPlayer {
  public:
   TensorPlayer(const Gpu& gpu, Peer& peer, uint8_t number)
-      : gpu_(gpu),
-        number_(number),
-        script_(MakeAdapterScript(number)),
-        player_(script_, peer, MakeStreams(gpu, 1)) {
-    player_.WarmUp();
-  }
+      : number_(number),
+        scripts_(MakeAdapterScripts(number)),
+        side_(gpu, peer, scripts_, MakeStreams(gpu, 1)) {}
 
   uint8_t number() const { return number_; }
-  Turn Play() {
-    return TakeTurn(gpu_, script_.pairs, [&] { return player_.TimeRound(); });
-  }
+  Turn Play() { return side_.Play(); }
 
  private:
-  const Gpu& gpu_;
   uint8_t number_;
-  Script script_;
-  Player player_;
+  std::vector<Script> scripts_;
+  Side side_;
 };
 
 void ServeTurns(int socket, const std::string& device, const std::string& adapter_path) {
@@ -69,11 +66,12 @@ void CompareAdapter(const Gpu& gpu, const AdapterProcess& adapter, const Plugin&
   turns.Report(pytorch.get());
 }
 
-// Cores can differ in speed by more than the allocators do. If this fails, the turn is only
-// noisier.
-void MoveToThisCore(pid_t process) {
+// Cores can differ in speed by more than the allocators do, so one thread runs on this one. If that
+// fails, the turn is only noisier.
+void ShareCores(pid_t process, bool all) {
   cpu_set_t cores = {};
   CPU_SET(sched_getcpu(), &cores);
+  if (all) sched_getaffinity(0, sizeof cores, &cores);
   sched_setaffinity(process, sizeof cores, &cores);
 }
 
@@ -100,7 +98,7 @@ AdapterProcess::~AdapterProcess() {
 }
 
 Turn AdapterProcess::Play(uint8_t script) const {
-  MoveToThisCore(child_);
+  ShareCores(child_, /*all=*/script == kTwoThreads);
   Turn turn;
   if (send(socket_, &script, 1, MSG_NOSIGNAL) != 1 ||
       read(socket_, &turn, sizeof turn) != sizeof turn) {
@@ -113,7 +111,7 @@ void AddAdapterBenchmarks(const Bench& bench, const AdapterProcess& adapter) {
   for (size_t script = 0; script < kAdapterScriptNames.size(); ++script) {
     for (const Plugin& mode : bench.rivals) {
       bench.Add(absl::StrCat("speed/adapter/", kAdapterScriptNames[script], "/", mode.name),
-                12 * kGiB, bench.rounds, [&, script](auto& state) {
+                (script == kTwoThreads ? 24 : 12) * kGiB, bench.rounds, [&, script](auto& state) {
                   CompareAdapter(bench.gpu, adapter, mode, script, state);
                 });
     }

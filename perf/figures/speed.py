@@ -20,6 +20,7 @@ _CASES = {
     "overflow_on": "`overflow=on`, mixed sizes",
     "adapter/fixed": "PyTorch adapter, 4 MiB",
     "adapter/mixed": "PyTorch adapter, mixed sizes",
+    "adapter/two_threads": "PyTorch adapter, two threads",
 }
 
 

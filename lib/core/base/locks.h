@@ -4,39 +4,27 @@
 #ifndef UNFRAG_LIB_CORE_BASE_LOCKS_H_
 #define UNFRAG_LIB_CORE_BASE_LOCKS_H_
 
-#include <atomic>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "absl/base/thread_annotations.h"
+#include "unfrag/internal/spin_lock.h"
 
 namespace unfrag::internal {
 
-// For short sections that never call the driver. Unlocking is a plain store.
-class ABSL_LOCKABLE SpinLock {
+template <typename Basic>
+class ABSL_LOCKABLE Annotated {
  public:
-  void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
-      Contend();
-  }
-  void Unlock() ABSL_UNLOCK_FUNCTION() { held_.store(false, std::memory_order_release); }
+  void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { lock_.lock(); }
+  void Unlock() ABSL_UNLOCK_FUNCTION() { lock_.unlock(); }
 
  private:
-  [[gnu::noinline]] void Contend();
-
-  std::atomic<bool> held_ = false;
+  Basic lock_;
 };
 
-class ABSL_LOCKABLE Mutex {
- public:
-  void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
-
-  void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
-
- private:
-  std::mutex mutex_;
-};
+using SpinLock = Annotated<BasicSpinLock>;
+using Mutex = Annotated<std::mutex>;
 
 template <typename Lockable>
 class ABSL_SCOPED_LOCKABLE Guard {

@@ -2,20 +2,7 @@
 
 #include <c10/util/ScopeExit.h>
 
-#include <chrono>
-#include <thread>
-
 namespace unfrag::torch_adapter {
-
-[[gnu::noinline]] void SpinLock::Contend() {
-  constexpr int kSpins = 4096;
-  do {
-    for (int spin = 0; held_.load(std::memory_order_relaxed); ++spin) {
-      // The holder may have been descheduled.
-      if (spin >= kSpins) std::this_thread::sleep_for(std::chrono::microseconds(20));
-    }
-  } while (held_.exchange(true, std::memory_order_acquire));
-}
 
 void ThisThread::Start(DeviceIndex device) {
   if (stage_ != Stage::kNew) return;

@@ -1,26 +1,12 @@
 #ifndef UNFRAG_TORCH_ADAPTER_THREADS_H_
 #define UNFRAG_TORCH_ADAPTER_THREADS_H_
 
-#include <atomic>
-
 #include "common.h"
+#include "unfrag/internal/spin_lock.h"
 
 namespace unfrag::torch_adapter {
 
-// For short sections. Unlike std::mutex, it unlocks with a plain store.
-class SpinLock {
- public:
-  void lock() {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
-      Contend();
-  }
-  void unlock() { held_.store(false, std::memory_order_release); }
-
- private:
-  void Contend();
-
-  std::atomic<bool> held_ = false;
-};
+using SpinLock = internal::BasicSpinLock;
 
 // Where the calling thread is in its life. Static and thread-local tensors are freed after the
 // thread's other thread-local objects, PyTorch's current streams among them.

@@ -132,7 +132,8 @@ def compiler_flags(pytorch: Pytorch) -> list[str]:
 def _name_prefix(pytorch: Pytorch) -> str:
     # The adapter asks for the library by its name.
     recipe = (*_LANGUAGE, *_CODE, *_LIBRARIES, platform.machine(), _native.library_path().name)
-    sources = [_native.include_dir() / "unfrag" / "c_api.h", *sorted(_SOURCES.glob("*.*"))]
+    headers = _native.include_dir() / "unfrag"
+    sources = [headers / "c_api.h", headers / "internal/spin_lock.h", *sorted(_SOURCES.glob("*.*"))]
     ours = _digest([repr(recipe).encode(), *map(Path.read_bytes, sources)])
     return f"{_dotted(pytorch.minor_version)}-cu{pytorch.cuda_major}-{ours}"
 
