@@ -217,9 +217,9 @@ TEST_F(BadInputTest, ABadOptionIsNamed) {
   EXPECT_ERROR(Allocator::Create({.device = -1}), kInvalidArgument, "option device");
 }
 
-using NewestBlockTest = DeviceTest;
+using FreedBlockTest = DeviceTest;
 
-TEST_F(NewestBlockTest, ItsFreeIsLikeAnyOther) {
+TEST_F(FreedBlockTest, EveryCallKnowsAtOnceThatItIsFree) {
   Start(8 * kMiB);
   Stream stream = NewAttachedStream();
   Drop(Keep(8 * kMiB, stream));

@@ -284,11 +284,6 @@ void Heap::NoteTrim() {
   peak_since_trim_ = counters_.live_bytes;
 }
 
-[[gnu::flatten]] void Heap::ForgetNewestSlowly() {
-  if (std::exchange(newest_freed_, false)) Recycle(blocks_.Find(newest_->address));
-  newest_ = nullptr;
-}
-
 void Heap::LookUpAgain(Stream stream) {
   const auto found = attached_.find(Canonical(stream));
   last_stream_ = stream;

@@ -37,22 +37,12 @@ class Heap {
   // A plain block from the default pool, for an attached stream. Null if that takes any more.
   void* TryAllocate(uint64_t bytes, Stream stream) {
     const Bytes size = Bytes(bytes).RoundUp(kBlockStep);
-    const Section section(*this, Section::kHit);
+    const Section section(*this);
     const StreamId id = LookUp(stream);
     if (id == StreamId::kNone || diversions_ != 0) [[unlikely]]
       return nullptr;
-    Span* span = newest_;
-    if (newest_freed_ && span->size == size && span->pending.owner == id) {
-      newest_freed_ = false;
-      span->pending.tick = 0;
-      CountAllocation(span, bytes);
-    } else {
-      ForgetNewest();
-      span = newest_ = Hit(*default_pool_, {size, kBlockStep, id}, {bytes, id});
-      if (span == nullptr) [[unlikely]]
-        return nullptr;
-    }
-    return span->address.pointer();
+    const Span* span = Hit(*default_pool_, {size, kBlockStep, id}, {bytes, id});
+    return span == nullptr ? nullptr : span->address.pointer();
   }
   // Any block. Null if it takes a miss, or if hits are diverted and this is not the miss's turn.
   absl::StatusOr<void*> TryAllocate(PoolId id, Shape shape, const NewBlock& block,
@@ -61,10 +51,8 @@ class Heap {
   // Frees a block that needs nothing but a stamp, provided that it belongs to `stream` if one is
   // named. Otherwise does nothing and returns false.
   bool TryFree(Address address, std::optional<Stream> stream, MaintenanceDue& due) {
-    const Section section(*this, Section::kHit);
-    const bool is_newest = newest_ != nullptr && newest_->address == address && !newest_freed_;
-    if (!is_newest) ForgetNewest();
-    Span** link = is_newest ? &newest_ : blocks_.Find(address);
+    const Section section(*this);
+    Span** link = blocks_.Find(address);
     Span* block = *link;
     if (block == nullptr || block->flags != 0 ||
         (stream && LookUp(*stream) != block->pending.owner)) [[unlikely]]
@@ -74,8 +62,7 @@ class Heap {
     Note(Event::Kind::kFree, *block, block->pending.owner);
     timer_.CountFree(block->size, block->pending);
     due = timer_.TakeDue();
-    newest_freed_ = is_newest;
-    if (!is_newest) Recycle(link);
+    Recycle(link);
     return true;
   }
 
@@ -192,13 +179,8 @@ class Heap {
   // Holds the lock. Events that were noted meanwhile are written once it is let go.
   class ABSL_SCOPED_LOCKABLE Section {
    public:
-    enum Purpose { kHit, kOther };
-
-    explicit Section(const Heap& heap, Purpose purpose = kOther)
-        ABSL_EXCLUSIVE_LOCK_FUNCTION(heap.lock_) ABSL_NO_THREAD_SAFETY_ANALYSIS : heap_(heap) {
+    explicit Section(const Heap& heap) ABSL_EXCLUSIVE_LOCK_FUNCTION(heap.lock_) : heap_(heap) {
       heap.lock_.Lock();
-      // It only completes a free that has been counted already.
-      if (purpose != kHit && heap.newest_ != nullptr) const_cast<Heap&>(heap).ForgetNewestSlowly();
     }
     ~Section() ABSL_UNLOCK_FUNCTION() {
       const bool noted = heap_.noted_;
@@ -263,16 +245,12 @@ class Heap {
     span->flags = block.flags;
     blocks_.Insert(span);
     owners_ |= span->pending.streams;
-    CountAllocation(span, block.bytes);
+    span->live.requested = block.bytes;
+    ++counters_.allocations;
+    AddLive(block.bytes);
+    Note(Event::Kind::kAllocate, *span, block.owner);
     if (block.flags != 0) CountKinds(*span, +1);
     if (block.tag != nullptr && *block.tag != '\0') ExtrasOf(span).tag = block.tag;
-  }
-
-  void CountAllocation(Span* span, uint64_t requested) UNFRAG_LOCKED {
-    span->live.requested = requested;
-    ++counters_.allocations;
-    AddLive(requested);
-    Note(Event::Kind::kAllocate, *span, span->pending.owner);
   }
 
   void AddLive(uint64_t requested) UNFRAG_LOCKED {
@@ -290,11 +268,6 @@ class Heap {
     List(arena);
   }
 
-  void ForgetNewest() UNFRAG_LOCKED {
-    if (newest_freed_) ForgetNewestSlowly();
-    newest_ = nullptr;
-  }
-
   void List(PoolArena& arena) UNFRAG_LOCKED {
     if (!arena.listed) [[unlikely]]
       AddToList(arena);
@@ -305,7 +278,6 @@ class Heap {
       Queue(kind, block, stream);
   }
 
-  [[gnu::noinline]] void ForgetNewestSlowly() UNFRAG_LOCKED;
   [[gnu::noinline]] void LookUpAgain(Stream stream) UNFRAG_LOCKED;
   [[gnu::noinline]] Span* HitInRegrowth(const Pool& pool, Shape shape,
                                         const NewBlock& block) UNFRAG_LOCKED;
@@ -341,10 +313,6 @@ class Heap {
   Stream last_stream_ ABSL_GUARDED_BY(lock_) = nullptr;
   StreamId last_id_ ABSL_GUARDED_BY(lock_) = StreamId::kNone;
   Pool* default_pool_ ABSL_GUARDED_BY(lock_) = nullptr;
-  // The block of the last hit, if nothing else has happened since. Once freed it is not merged at
-  // once, as the next request is often the same again, and would only cut it out anew.
-  Span* newest_ ABSL_GUARDED_BY(lock_) = nullptr;
-  bool newest_freed_ ABSL_GUARDED_BY(lock_) = false;
   BlockTable blocks_ ABSL_GUARDED_BY(lock_);
   MaintenanceTimer timer_ ABSL_GUARDED_BY(lock_);
   StreamSet owners_ ABSL_GUARDED_BY(lock_);

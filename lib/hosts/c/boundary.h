@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "lib/core/telemetry/overflow_watch.h"
+#include "lib/hosts/c/overflow_watch.h"
 #include "unfrag/allocator.h"
 #include "unfrag/c_api.h"
 

@@ -1,4 +1,4 @@
-#include "lib/core/telemetry/overflow_watch.h"
+#include "lib/hosts/c/overflow_watch.h"
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
-#ifndef UNFRAG_LIB_CORE_TELEMETRY_OVERFLOW_WATCH_H_
-#define UNFRAG_LIB_CORE_TELEMETRY_OVERFLOW_WATCH_H_
+#ifndef UNFRAG_LIB_HOSTS_C_OVERFLOW_WATCH_H_
+#define UNFRAG_LIB_HOSTS_C_OVERFLOW_WATCH_H_
 
 #include <cstdint>
 #include <string>
@@ -29,4 +29,4 @@ class OverflowWatch {
 
 }  // namespace unfrag::internal
 
-#endif  // UNFRAG_LIB_CORE_TELEMETRY_OVERFLOW_WATCH_H_
+#endif  // UNFRAG_LIB_HOSTS_C_OVERFLOW_WATCH_H_
