@@ -150,7 +150,7 @@ def _spilling(comparisons: Sequence[Comparison]) -> str:
 def _headline(comparisons: Sequence[Comparison], rows: Sequence[Row]) -> str:
     chosen = [row for case in _HEADLINE if (row := _newest(rows, *case))]
     table = markdown.table(
-        ["Time, and peak memory held", "Spare memory", *(_NAMES[name] for name in _MAIN)],
+        ["Job", "Spare memory", *(_NAMES[name] for name in _MAIN)],
         (
             [f"{row.title}, {card(row.comparison)}", row.spare]
             + [row.cell(name) or "not run" for name in _MAIN]
@@ -165,7 +165,7 @@ def _headline(comparisons: Sequence[Comparison], rows: Sequence[Row]) -> str:
         "[gpu.md](docs/gpu.md) has the method and the other jobs.",
     ]
     if LIBRARY_FAILED in table:
-        sentences.insert(1, "Where a library failed, it was left no memory of its own.")
+        sentences.insert(1, '"Library failed" means that the cache left cuBLAS too little memory.')
     text = " ".join(sentences)
     picture = "![Peak memory and time of real jobs on a GPU](docs/gpu.svg)"
     return "\n\n".join([table, markdown.paragraph(text), picture])

@@ -56,7 +56,7 @@ def gib(size: float) -> str:
 
 
 def device(share: float | None) -> str:
-    return "roomy" if share is None else f"{100 * share:g}%"
+    return "whole" if share is None else f"{100 * share:g}%"
 
 
 def row(comparison: Comparison, trial: Trial) -> str:
@@ -162,7 +162,7 @@ def shortage(comparisons: Sequence[Comparison]) -> str:
     short.sort(
         key=lambda pair: (pair[0].titles[pair[1].workload], _way(pair[1]), -(pair[1].share or 0))
     )
-    header = ["Job", "Way", "Device", "Outcome", "Total s", "Added", "Added, second half"]
+    header = ["Job", "Method", "Device", "Outcome", "Total s", "Added", "Added, second half"]
     header += ["Peak GiB", "Spilled GiB", "Overflowed GiB"]
     table = markdown.table(header, (_shortage_row(*pair) for pair in short), left=4)
     targets = "\n".join(line for comparison in comparisons for line in _targets(comparison))
@@ -185,4 +185,4 @@ def notes(comparison: Comparison) -> str:
 
 
 def overflow_check(operation: str, verdict: str) -> str:
-    return markdown.bullet(f"Overflowed {operation}, against the device: {verdict}.")
+    return markdown.bullet(f"Results of {operation} in host memory and on the device: {verdict}.")

@@ -1,6 +1,6 @@
 """Times torch.multiprocessing under each allocator, in turns, and prints a table.
 
-    tests/python/torch/python 2.11 -m perf.sharing
+    ./run bench sharing
 
 That runs on the simulator, where only the work outside the driver is real, and where PyTorch's
 default allocator cannot send at all. Set UNFRAG_TEST_DEVICE to use a GPU.
