@@ -9,7 +9,7 @@ namespace unfrag::model {
 
 bool Runner::AttachForeign(const Operation& op) {
   StreamModel& stream = streams_[op.stream];
-  if (stream.captured || options_.stream_waits) return false;
+  if (stream.captured) return false;
   if (Succeeded(Call([&] { return allocator_->AttachForeignStream(stream.handle); })))
     stream.foreign = expects_unseen_work_ = spares_unseen_readers_ = true;
   return true;

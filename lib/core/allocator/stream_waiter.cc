@@ -81,7 +81,8 @@ std::vector<ArenaRef> StreamWaiter::Sources() const {
 
 bool StreamWaiter::CanAwait(const Pending& work) const {
   const StreamId stream = request_.stream;
-  if (stream == StreamId::kNone || !parts_.options.stream_waits) return false;
+  // A foreign stream's handle is only a name, so no wait can be queued on it.
+  if (stream == StreamId::kNone || IsForeign(stream) || !parts_.options.stream_waits) return false;
   if (parts_.options.reuse == Reuse::kSameStream && work.owner != stream) return false;
   return !work.UsableBy(stream) && progress_.CanAwait(work, stream);
 }
