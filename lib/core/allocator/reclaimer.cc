@@ -89,8 +89,11 @@ absl::Status Reclaimer::RemoveDeadPools(const std::vector<ListedArena>& arenas,
 }
 
 void Reclaimer::MoveOut(const std::vector<Extent>& evicted, StreamId stream) {
+  // A raw stream is fenced only at its frees, so nothing would show that it has passed this point.
+  const bool attached = stream != StreamId::kNone &&
+                        parts_.heap.AttachedId(parts_.streams.HandleOf(stream)) == stream;
   for (const Extent& extent : evicted) {
-    const bool by_owner = stream != StreamId::kNone && stream == extent.pending.owner;
+    const bool by_owner = attached && stream == extent.pending.owner;
     chunks_.table().MoveOut(extent.range, extent.pending,
                             by_owner ? parts_.streams.now() : kEndOfTime);
     if (!extent.arena.kind.on_host())
