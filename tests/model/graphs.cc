@@ -122,13 +122,13 @@ void Runner::Discard(Graph& graph) {
 }
 
 // A framework releases a pool only as it destroys the graphs. Any program must do so with a graph
-// whose end the allocator has no other way to learn.
+// whose end the allocator has no other way to learn, and its last launch is then unseen work.
 void Runner::DiscardGraphsWith(PoolModel& pool) {
   for (Graph& graph : graphs_) {
     if (graph.pool != &pool) continue;
     if (expects_unseen_work_ || (!graph.pins && graph.model->reads_ordinary_blocks)) Discard(graph);
   }
-  if (pool.stands_for_a_graph) device_.Drain();
+  if (pool.stands_for_a_graph && !spares_unseen_readers_) device_.Drain();
 }
 
 bool Runner::IsOrdinary(const BlockModel& block) const {

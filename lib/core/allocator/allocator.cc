@@ -139,6 +139,8 @@ absl::StatusOr<PoolId> Allocator::CreatePool(const std::string& name) {
 }
 
 absl::Status Allocator::ReleasePool(PoolId pool) {
+  UNFRAG_TRY(core_->CheckUsable());
+  core_->backing()->captures().NoteRelease(pool);
   return ChangePool(*core_, pool, [](PoolRules& found) {
     if (found.captures > 0)
       return absl::FailedPreconditionError("call EndCapture before ReleasePool");

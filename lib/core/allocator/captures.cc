@@ -24,7 +24,7 @@ absl::StatusOr<StreamId> Captures::Check(Stream stream, PoolId pool_id) const {
 }
 
 void Captures::Begin(Stream stream, StreamId id, PoolId pool) {
-  if (KeptMemory().owners.empty()) Flush(parts_.streams.now() - 1);
+  if (KeptMemory().owners.empty() && untied_release_ == 0) Flush(parts_.streams.now() - 1);
   parts_.streams.SetCapturing(true, id);
   captures_.push_back({stream, id, pool});
   parts_.heap.Divert(+1);
@@ -124,6 +124,17 @@ Kept Captures::KeptMemory() {
   if (parts_.streams.any_foreign()) return {StreamSet::All(), kept_.since, kEndOfTime};
   if (any()) return {parts_.heap.Owners(), kept_.since, kEndOfTime};
   return AnyGraphLives() ? kept_ : Kept();
+}
+
+Kept Captures::KeptMemory(const Progress& done) {
+  if (done.passed_by_all() >= untied_release_) untied_release_ = 0;
+  const Kept kept = KeptMemory();
+  return kept.owners.empty() && untied_release_ != 0 ? kept_ : kept;
+}
+
+void Captures::NoteRelease(PoolId pool) {
+  const auto entry = graph_pools_.find(pool);
+  if (entry != graph_pools_.end() && entry->second) untied_release_ = parts_.streams.now();
 }
 
 bool Captures::AnyGraphLives() {

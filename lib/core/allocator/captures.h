@@ -36,6 +36,9 @@ class Captures {
 
   // A graph may touch any block that was live when it was captured, even after its free.
   Kept KeptMemory();
+  // The same, with what the last launches of graphs that allocated nothing may still touch.
+  Kept KeptMemory(const Progress& done);
+  void NoteRelease(PoolId pool);
   bool AnyGraphLives();
   // Lets go of what was freed up to `tick`, as emptying a framework's own cache does.
   void Flush(Tick tick) { kept_.since = std::max(kept_.since, tick); }
@@ -61,6 +64,7 @@ class Captures {
   std::vector<std::pair<PoolId, std::vector<Range>>> older_blocks_;  // By address.
   // For each pool of a capture, whether a graph allocated nothing, and so will not tell of its end.
   absl::btree_map<PoolId, bool> graph_pools_;
+  Tick untied_release_ = 0;  // The last release of such a pool, until all work has passed it.
   Kept kept_;
 };
 

@@ -14,7 +14,7 @@ absl::StatusOr<StreamProgress> Settler::Fence(StreamId viewer, Settling settling
                             settling != Settling::kAfterWait &&
                             (settling != Settling::kByRule || WantedElsewhere(viewer));
   UNFRAG_ASSIGN(StreamProgress progress, parts_.streams.Poll(viewer, whole_device));
-  progress.kept = captures_.KeptMemory();
+  progress.kept = captures_.KeptMemory(progress.done);
   return progress;
 }
 
