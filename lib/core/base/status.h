@@ -34,10 +34,9 @@ namespace unfrag::internal {
 
 // For clean-up that has no later chance: gets past a passing fault.
 template <typename Step>
-absl::Status Retry(Step step) {
-  constexpr int kTries = 4;
+absl::Status Retry(Step step, int tries = 4) {
   absl::Status status = step();
-  for (int i = 1; i < kTries && !status.ok(); ++i) status = step();
+  for (int i = 1; i < tries && !status.ok(); ++i) status = step();
   return status;
 }
 

@@ -190,7 +190,8 @@ absl::Status Driver::WaitForDevice() const {
   UNFRAG_ASSIGN(const bool had_room, UNFRAG_ASK(kCaptureMode, context_, CUDA_ERROR_OUT_OF_MEMORY,
                                                 cuMemAlloc_v2, &page, MiB(2).count()));
   if (!had_room) return UNFRAG_CALL(cuCtxSynchronize);
-  return Retry([&] { return UNFRAG_CALL(cuMemFree_v2, page); });
+  constexpr int kTries = 16;  // Any call may wait, so this meets more faults than other clean-up.
+  return Retry([&] { return UNFRAG_CALL(cuMemFree_v2, page); }, kTries);
 }
 
 std::optional<Bytes> Driver::SimulatedHostBytes() const {
