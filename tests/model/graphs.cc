@@ -139,18 +139,15 @@ void Runner::TakeFromGraphs(const BlockModel& block, StreamModel& stream) {
   const StreamModel* taker = block.kind == BlockModel::Kind::kStreamless ? nullptr : &stream;
   if (block.pool->for_graphs) TakeScratch(block, taker);
   ForgetFlushedWorkspaces();
-  std::erase_if(model_.workspaces, [&](const Workspace& freed) {
-    const bool shares_bytes = block.extent.SharesBytes(freed.extent);
-    UNFRAG_EXPECT(verdict_, !shares_bytes || freed.heir == taker || !freed.graph->exists,
+  for (const Workspace& freed : model_.workspaces) {
+    if (!block.extent.SharesBytes(freed.extent)) continue;
+    UNFRAG_EXPECT(verdict_, freed.heir == taker || !freed.graph->exists,
                   "a block that a graph reads went to another stream");
-    // In another pool, the chunk is under that pool's rules.
-    const bool leaves = !IsOrdinary(block) && block.extent.SharesPage(freed.extent);
-    if (freed.heir != taker || stream.captured || !(shares_bytes || leaves)) return false;
+    if (freed.heir != taker || stream.captured) continue;
     ++tally_.workspace_reuses;
     device_.Wait(stream.handle, freed.graph->last_launch);
     freed.graph->launchable = false;
-    return leaves;
-  });
+  }
 }
 
 void Runner::TakeScratch(const BlockModel& block, const StreamModel* taker) {

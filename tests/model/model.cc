@@ -5,13 +5,6 @@
 
 namespace unfrag::model {
 
-bool Extent::SharesPage(const Extent& other) const {
-  return std::any_of(pages.begin(), pages.end(), [&](const Page& ours) {
-    return std::any_of(other.pages.begin(), other.pages.end(),
-                       [&](const Page& theirs) { return ours.physical == theirs.physical; });
-  });
-}
-
 bool Extent::SharesBytes(const Extent& other) const {
   const auto part_in = [](const Extent& extent, const Page& page) {
     const uint64_t begin = std::max(extent.address, page.address);

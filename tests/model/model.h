@@ -25,8 +25,7 @@ struct Extent {
   bool Overlaps(const Extent& other) const {
     return address < other.address + other.bytes && other.address < address + bytes;
   }
-  // These two go by physical memory, at whatever addresses.
-  bool SharesPage(const Extent& other) const;
+  // Physical ones, at whatever addresses.
   bool SharesBytes(const Extent& other) const;
 
   uint64_t address = 0;

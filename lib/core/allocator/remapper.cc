@@ -218,7 +218,10 @@ bool Remapper::MakeRoomForPageTables() {
 }
 
 // A graph replays on streams that the allocator never sees, so order on this one is not enough.
+// Nor may a chunk that a graph can touch go to a pool, which gives it up when it is released.
 StreamId Remapper::taker() const {
+  if (request_.pool.id != PoolId::kDefault && !progress_.kept.owners.empty())
+    return StreamId::kNone;
   return request_.pool.pinned() ? StreamId::kNone : request_.stream;
 }
 
