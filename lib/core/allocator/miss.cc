@@ -148,10 +148,10 @@ bool Miss::AskDriver() {
       held() +
       request_.size.RoundUp(request_.arena.chunk_size()).Beyond(FreeChunkBytes(Location::kDevice));
   const Bytes headroom(parts_.options.headroom_bytes);
+  const Bytes budget = policy_.budget().RoundDown(parts_.granularity.minimum);
   if (needed <= std::max(held(), capacity_->all) ||
-      needed >
-          std::min({policy_.budget(), remapper_.ceiling(), parts_.device_bytes.Beyond(headroom)}) ||
-      !chunks_.DriverCanGive(needed - held() + headroom)) {
+      needed > std::min({budget, remapper_.ceiling(), parts_.device_bytes.Beyond(headroom)}) ||
+      !chunks_.DriverCanGive(std::min(needed + headroom, budget) - held())) {
     return false;
   }
   return Try([&] { return MeasureCapacity(); });
