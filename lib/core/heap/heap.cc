@@ -104,14 +104,9 @@ absl::StatusOr<Block> Heap::Describe(Address address) const {
 
 absl::Status Heap::RecordUse(Address address, StreamHold& user) {
   const auto record = [&](Span* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
-    if (user.id() == block->pending.owner) {
-      // A stream that has been detached since needs a fence at the free.
-      if (user.raw() && !block->Has(Span::kRawOwner)) {
-        block->flags |= Span::kRawOwner;
-        user.HandOn();
-      }
+    // An owner that has been detached since is a user like any other.
+    if (user.id() == block->pending.owner && (!user.raw() || block->Has(Span::kRawOwner)))
       return absl::OkStatus();
-    }
     block->pending.streams |= StreamSet(user.id());
     block->pending.owner_ready = false;
     if (!block->Has(Span::kAsleep)) Note(Event::Kind::kUse, *block, user.id());
