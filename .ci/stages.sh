@@ -180,7 +180,7 @@ stage_bundle() {
   PATH=${python%/*}:$PATH PYTEST_ADDOPTS="-k 'levels_peaks_and_resets or dataloader'" \
     "$scratch/moved/run" --device sim --output build/logs/bundle-results.txt
   test "$(grep -cE '\| unfrag +\| finished' build/logs/bundle-results.txt)" -ge 9
-  grep -q 'Overflowed copies.*: equal' build/logs/bundle-results.txt
+  grep -q 'Results of copies in host memory.*: equal' build/logs/bundle-results.txt
   ! grep '^Skipped' build/logs/bundle-results.txt
 }
 

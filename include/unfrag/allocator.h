@@ -147,7 +147,8 @@ class Allocator {
   absl::Status SetBudget(uint64_t bytes);
   // Before a request overflows or fails, the evictors are asked, oldest first, and the request is
   // tried again for as long as one frees memory. They are not asked during a capture, for a request
-  // beyond the whole device or budget, or for one that an evictor makes.
+  // beyond the whole device or budget, or for one that an evictor makes. With overflow on, a job
+  // that has run short before asks them once before it waits on the host.
   absl::StatusOr<EvictorId> AddEvictor(Evictor evictor);
   // A call that another thread has begun may still be running when this returns.
   absl::Status RemoveEvictor(EvictorId id);

@@ -1,5 +1,6 @@
 // Sizes, fractions and options as people type them.
 
+#include "absl/strings/substitute.h"
 #include "tests/support/expect.h"
 #include "unfrag/options.h"
 
@@ -79,11 +80,9 @@ TEST(OptionsTextTest, ItTakesColonsPercentagesAndEveryWayOfSayingOff) {
   EXPECT_FALSE(shares.remap);
   const Options on = Must(ParseOptions("overflow=on,headroom=1GiB,history=5,budget=50%"));
   EXPECT_EQ(on.overflow_bytes, kAutomaticOverflowBytes);
-  for (const std::string off : {"off", "None", "0"}) {
-    const Options options =
-        Must(ParseOptions("overflow=" + off + ",headroom=" + off + ",history=" + off +
-                              ",slack=" + off + ",remap=" + off,
-                          on));
+  for (const char* off : {"off", "None", "0"}) {
+    const Options options = Must(ParseOptions(
+        absl::Substitute("overflow=$0,headroom=$0,history=$0,slack=$0,remap=$0", off), on));
     EXPECT_EQ(options.overflow_bytes + options.headroom_bytes + options.history_events, 0U);
     EXPECT_TRUE(options.slack == 0 && !options.remap);
   }

@@ -112,6 +112,7 @@ bool Runner::Allocate(const Operation& op) {
   const uint64_t overflowed = allocator_->GetStats().overflowed_bytes;
   absl::StatusOr<void*> block;
   plain_request_ = op.bytes;
+  evictions_before_request_ = tally_.evictions;
   const absl::Status status = CallInCompany(
       [&] { return (block = allocator_->Allocate(op.bytes, stream.handle, options)).status(); });
   plain_request_ = 0;
@@ -193,7 +194,7 @@ bool Runner::AllocateOnHost(const Operation& op) {
   return true;
 }
 
-// Promise 3. The block is freed again at once, unless `value` is a multiple of eight.
+// Promise 4. The block is freed again at once, unless `value` is a multiple of eight.
 bool Runner::AllocateLargest(const Operation& op) {
   if (!IsVacant(op.block) || capture_) return false;
   // First, as a destroyed graph may let go at any moment.
@@ -241,8 +242,8 @@ bool Runner::UseUndeclared(const Operation& op) {
   return true;
 }
 
-// With no other call between them, as any would end the heap's short cut for its newest block. Each
-// pair of bits in `value` may change a block's stream or size, or give it a second user.
+// Blocks that are freed with no other call between. Each pair of bits in `value` may change a
+// block's stream or size, or give it a second user.
 bool Runner::Temporaries(const Operation& op) {
   enum Change { kNone, kStream, kSize, kUser, kChanges };
   if (capture_ || op.bytes == 0) return false;

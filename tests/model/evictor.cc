@@ -50,11 +50,16 @@ bool Runner::Evict(const Shortage& shortage, uint64_t variant) {
   };
   if (plain_request_ > 0) {
     UNFRAG_EXPECT_EQ(verdict_, shortage.request_bytes, plain_request_);
-    UNFRAG_EXPECT(
-        verdict_,
-        Hindered() || MetFault() ||
-            WholeChunks(plain_request_) > BytesWithinReach({.beside_reserve = RanShort()}),
-        plain_request_, " bytes evicted while the device had room");
+    // A job that spills evicts once before it waits on the host, but never instead of growing.
+    const bool spills = RanShort() && options_.overflow_bytes > 0 && options_.stream_waits &&
+                        tally_.evictions == evictions_before_request_;
+    const Reach reach = {.beside_reserve = RanShort()};
+    const uint64_t capacity = Capacity(reach);
+    const uint64_t room =
+        spills ? capacity - std::min<uint64_t>(capacity, DriverCount("physical_bytes"))
+               : BytesWithinReach(reach);
+    UNFRAG_EXPECT(verdict_, Hindered() || MetFault() || WholeChunks(plain_request_) > room,
+                  plain_request_, " bytes evicted while the device had room");
   }
   if (variant == kOnlyClaimsTo) return UNFRAG_EXPECT(verdict_, ++empty_claims_ < kMostEmptyClaims);
   if (variant == kAllocatesFirst) {

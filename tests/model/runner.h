@@ -86,7 +86,7 @@ class Runner {
   // --- checks.cc ---
   // These say whether the call succeeded. A disturbed call may fail in any way.
   bool Succeeded(const absl::Status& status, Code expected = Code::kOk);
-  // Promise 3: running out is wrong if `bytes` of new chunks were within reach.
+  // Promise 4: running out is wrong if `bytes` of new chunks were within reach.
   bool Granted(const absl::Status& status, uint64_t bytes, Code expected = Code::kOk,
                Reach reach = {});
   uint64_t ReserveBytes() const;
@@ -176,6 +176,7 @@ class Runner {
   bool evicting_ = false;
   bool evicted_ = false;
   uint64_t empty_claims_ = 0;
+  uint64_t evictions_before_request_ = 0;
   uint64_t plain_request_ = 0;  // The size of one that is under way.
 
   uint64_t physical_bytes_ = 0;  // These three as of the last operation.

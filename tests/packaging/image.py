@@ -41,7 +41,8 @@ class Image:
         (self.root / "bin/pip").write_text('#!/bin/sh\nexec python -m pip "$@"\n')
         (self.root / "bin/pip").chmod(0o755)
         (self.packages,) = self.root.glob("lib/python*/site-packages")
-        (self.packages / "base.pth").write_text(site.getsitepackages()[0])
+        without_cupy = "import sys; sys.modules['cupy'] = None"  # The Dockerfile installs none.
+        (self.packages / "base.pth").write_text(f"{site.getsitepackages()[0]}\n{without_cupy}\n")
 
     def step_workdir(self, path):
         self.folder = self.root / path.lstrip("/")

@@ -45,14 +45,14 @@ absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
       return hit;
     }
   }
-  return Evicting([&](std::optional<Shortage>* shortage) {
-    return AllocateInTurn(bytes, stream, shape, owner, options, shortage);
+  return Evicting([&](Eviction* eviction) {
+    return AllocateInTurn(bytes, stream, shape, owner, options, eviction);
   });
 }
 
 absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> stream, Shape shape,
                                            StreamHold& owner, const AllocateOptions& options,
-                                           std::optional<Shortage>* shortage) {
+                                           Eviction* eviction) {
   const auto locked = backing();
   const absl::Cleanup after = [&] { locked->AfterRequest(shape.stream); };
   UNFRAG_ASSIGN(const PoolId id, stream&& owner.may_capture()
@@ -63,7 +63,7 @@ absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> s
   Request request(shape, pool, heap_.ArenaFor(id, shape.size + shape.alignment - kBlockStep),
                   bytes);
   request.no_overflow = options.no_overflow;
-  request.shortage = shortage;
+  request.eviction = eviction;
   if (options.on_host) {
     if (pool.pinned()) return absl::FailedPreconditionError("a pinned pool has no host memory");
     request.arena = heap_.ArenaOfKind(id, parts_.host_kind());

@@ -44,13 +44,13 @@ class Core {
   absl::Status Detach(Stream stream);
 
   Evictors& evictors() { return evictors_; }
-  // Runs `attempt` until it no longer asks for an eviction. It is given Request::shortage.
+  // Runs `attempt` until it no longer asks for an eviction. It is given Request::eviction.
   template <typename Attempt>
   auto Evicting(Attempt attempt) {
-    for (std::optional<Shortage> shortage; evictors_.available(); shortage.reset()) {
-      auto result = attempt(&shortage);
-      if (!shortage) return result;
-      if (!Evict(*shortage)) break;
+    for (Eviction eviction; evictors_.available(); eviction = {.done_before = true}) {
+      auto result = attempt(&eviction);
+      if (!eviction.wanted) return result;
+      if (!Evict(*eviction.wanted)) break;
     }
     return attempt(nullptr);
   }
@@ -77,7 +77,7 @@ class Core {
  private:
   absl::StatusOr<void*> AllocateInTurn(size_t bytes, std::optional<Stream> stream, Shape shape,
                                        StreamHold& owner, const AllocateOptions& options,
-                                       std::optional<Shortage>* shortage);
+                                       Eviction* eviction);
   bool Evict(const Shortage& shortage);
   absl::StatusOr<Pending> StampAfterDeviceWait(const BlockState& block);
 

@@ -50,6 +50,12 @@ struct Parts {
   Synchronized<Leases>& leases;
 };
 
+// Lasts through all the tries of one request.
+struct Eviction {
+  std::optional<Shortage> wanted;
+  bool done_before = false;
+};
+
 // What a miss must provide.
 struct Request : Shape {
   struct Anywhere {};
@@ -68,8 +74,8 @@ struct Request : Shape {
   PoolRules pool;
   ArenaRef arena;
   bool no_overflow = false;
-  // If not null, a request that needs an eviction fails, and says here what it lacks.
-  std::optional<Shortage>* shortage = nullptr;
+  // If not null, a request that needs an eviction fails, and says so here.
+  Eviction* eviction = nullptr;
   uint64_t bytes = 0;  // As the host asked.
   std::variant<Anywhere, Address, Slots> target;
   bool prefer_growth;  // Whatever the policy says.

@@ -22,12 +22,13 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
       .poll_first = !request.anywhere() || request.arena.kind.on_host() ||
                     policy_.MustPoll(parts_.streams.count(), held + request.size),
       .needs_host = request.arena.kind.on_host(),
-      .may_evict = request.shortage != nullptr &&
+      .may_evict = request.eviction != nullptr &&
                    request.size <= std::min(policy_.budget(), parts_.device_bytes),
       .may_overflow = may_overflow,
       .ran_short = policy_.ran_short(),
-      // Without stream waits, what it evicts may be of no use until the host has waited.
-      .spills = policy_.ran_short() && may_overflow && parts_.options.stream_waits};
+      // Only once, since what it evicts may be of no use until the host has waited.
+      .spills = policy_.ran_short() && may_overflow && parts_.options.stream_waits &&
+                request.eviction != nullptr && !request.eviction->done_before};
 
   std::optional<Miss> miss(std::in_place, parts_, chunks_, settler_, captures_, policy_, request);
   const Ladder::Outcome outcome = Ladder(*miss, job).Climb();
@@ -43,10 +44,10 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
   }
   UNFRAG_TRY(miss->remapper().address_error());
   if (outcome == Ladder::Outcome::kEvict) {
-    *request.shortage = {.bytes = miss->Shortfall().count(),
-                         .request_bytes = request.bytes,
-                         .stream = Canonical(parts_.streams.HandleOf(request.stream)),
-                         .may_overflow = may_overflow};
+    request.eviction->wanted = {.bytes = miss->Shortfall().count(),
+                                .request_bytes = request.bytes,
+                                .stream = Canonical(parts_.streams.HandleOf(request.stream)),
+                                .may_overflow = may_overflow};
     return absl::AbortedError("an eviction comes first");
   }
   const absl::Status refusal = miss->remapper().driver_refusal();

@@ -12,7 +12,7 @@ namespace {
 
 // Returns the block's whole chunk.
 absl::StatusOr<Range> MapDedicated(Core& core, size_t bytes, Stream stream, const char* tag,
-                                   std::optional<Shortage>* shortage) {
+                                   Eviction* eviction) {
   UNFRAG_ASSIGN(StreamHold owner, core.Hold(stream));
   const auto backing = core.backing();
   if (Bytes(bytes) > core.parts().device_bytes) return backing->OutOfMemory(bytes);
@@ -26,7 +26,7 @@ absl::StatusOr<Range> MapDedicated(Core& core, size_t bytes, Stream stream, cons
   };
   Request request({Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()}, *heap.FindPool(pool),
                   heap.ArenaFor(pool, kMaxBytes), bytes);
-  request.shortage = shortage;
+  request.eviction = eviction;
   UNFRAG_ASSIGN(const Taken taken, backing->ServeMiss(request));
   return Range::At(Address(core.Admit(taken, bytes, owner, tag, Span::kDedicated)), kind.size);
 }
@@ -39,8 +39,8 @@ absl::StatusOr<void*> AllocateDedicated(Allocator& allocator, size_t bytes, Stre
   internal::Core& core = *internal::Core::Of(allocator);
   UNFRAG_TRY(core.CheckUsable());
   if (bytes == 0) return nullptr;
-  const auto map = [&](std::optional<Shortage>* shortage) {
-    return internal::MapDedicated(core, bytes, stream, tag, shortage);
+  const auto map = [&](internal::Eviction* eviction) {
+    return internal::MapDedicated(core, bytes, stream, tag, eviction);
   };
   UNFRAG_ASSIGN(const internal::Range chunk, core.Evicting(map));
   // New pages may hold what was in chunks that this process released (rule 9).

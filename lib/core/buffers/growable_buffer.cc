@@ -94,7 +94,7 @@ absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
   UNFRAG_ASSIGN(internal::StreamHold user, core->HoldUser(stream));
   internal::Heap& heap = core->heap();
   const internal::Address data(data_);
-  const auto resize = [&](std::optional<Shortage>* shortage) -> absl::Status {
+  const auto resize = [&](internal::Eviction* eviction) -> absl::Status {
     const auto backing = core->backing();
     UNFRAG_TRY(backing->captures().Refuse(stream, "resize a buffer"));
     if (size_ > 0) UNFRAG_TRY(heap.RecordUse(data, user));
@@ -102,7 +102,7 @@ absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
         {Bytes(bytes).RoundUp(internal::kBlockStep), internal::kBlockStep, user.id()},
         *heap.FindPool(pool_), heap.ArenaFor(pool_, Bytes(max_size_)), bytes);
     request.target = data;
-    request.shortage = shortage;
+    request.eviction = eviction;
     if (bytes > 0) UNFRAG_TRY(request.pool.CheckAwake());
     if (bytes > 0 && size_ == 0) {
       UNFRAG_ASSIGN(const internal::Taken taken, backing->ServeMiss(request));

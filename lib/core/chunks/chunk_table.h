@@ -74,7 +74,7 @@ class ChunkTable {
   void RemoveAlias(Address address);
 
   // Turns the alias of a spare chunk into its home. Returns the work that came with the chunk.
-  Pending MoveIn(Address alias);
+  Pending MoveIn(Address address);
   // Turns every home in `range` into an alias, and its chunk into a spare that carries `pending`.
   void MoveOut(Range range, const Pending& pending, Tick vacated = kEndOfTime);
   void ReviseSpares(absl::FunctionRef<Pending(const Chunk&)> revise);

@@ -18,7 +18,7 @@ CUresult cuStreamGetCaptureInfo_v3(CUstream stream, CUstreamCaptureStatus* statu
 CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* nodes,
                                        CUgraphEdgeData_st* edges, size_t* count);
 CUresult cuStreamGetCtx_v2(CUstream handle, CUcontext* context, CUgreenCtx_st** green);
-CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+CUresult cuCtxRecordEvent(CUcontext context, CUevent handle);
 CUresult cuStreamGetDevice(CUstream handle, CUdevice* device);
 }
 // NOLINTEND(readability-redundant-declaration)
