@@ -144,9 +144,9 @@ bool Claim::OnlySaversHoldIt() const {
 void Activations::Survey(interpreter::Reach reach) {
   const interpreter::Pause pause;
   bool complete = true;
-  for (std::vector<NodePtr> todo = FindRoots(pause, reach); !todo.empty();) {
-    const NodePtr node = std::move(todo.back());
-    todo.pop_back();
+  for (std::vector<NodePtr> unvisited = FindRoots(pause, reach); !unvisited.empty();) {
+    const NodePtr node = std::move(unvisited.back());
+    unvisited.pop_back();
     if (!node) continue;
     KnownNode& known = FindOrAdd(*node);
     if (std::exchange(known.surveyed, true)) continue;
@@ -155,7 +155,7 @@ void Activations::Survey(interpreter::Reach reach) {
     } else if (!known.spent) {
       Adopt(pause, *node, known);
     }
-    for (const auto& edge : node->next_edges()) todo.push_back(edge.function);
+    for (const auto& edge : node->next_edges()) unvisited.push_back(edge.function);
   }
   if (!complete) {
     for (auto& [node, known] : nodes_) known.surveyed = false;
