@@ -63,7 +63,7 @@ class _Watcher:
         self.act_if_ready()
 
     def act_if_ready(self) -> None:
-        if self._done() or self._loading > 0 or self.framework not in sys.modules:
+        if self._done() or self._loading > 0 or sys.modules.get(self.framework) is None:
             return
         self._granted = self.wish
         if self.wish == _Wish.UNSTATED:
