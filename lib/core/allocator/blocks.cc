@@ -23,6 +23,15 @@ NewBlock BlockOf(const StreamHold& owner, uint64_t bytes, const char* tag, uint8
   return {bytes, owner.id(), flags, tag};
 }
 
+// A block from the cache, which takes over the owner's hold. Null if it takes a miss.
+absl::StatusOr<void*> TryHit(Heap& heap, PoolId pool, Shape shape, size_t bytes, StreamHold& owner,
+                             const char* tag, bool in_turn) {
+  UNFRAG_ASSIGN(void* const hit,
+                heap.TryAllocate(pool, shape, BlockOf(owner, bytes, tag, 0), in_turn));
+  if (hit != nullptr) owner.HandOn();
+  return hit;
+}
+
 }  // namespace
 
 absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
@@ -39,11 +48,8 @@ absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
     return absl::FailedPreconditionError("a block in host memory needs the option overflow");
   if (!options.on_host) {
     UNFRAG_ASSIGN(void* const hit,
-                  heap_.TryAllocate(options.pool, shape, BlockOf(owner, bytes, options.tag, 0)));
-    if (hit != nullptr) {
-      owner.HandOn();
-      return hit;
-    }
+                  TryHit(heap_, options.pool, shape, bytes, owner, options.tag, /*in_turn=*/false));
+    if (hit != nullptr) return hit;
   }
   return Evicting([&](Eviction* eviction) {
     return AllocateInTurn(bytes, stream, shape, owner, options, eviction);
@@ -68,13 +74,9 @@ absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> s
     if (pool.pinned()) return absl::FailedPreconditionError("a pinned pool has no host memory");
     request.arena = heap_.ArenaOfKind(id, parts_.host_kind());
   } else {
-    UNFRAG_ASSIGN(
-        void* const hit,
-        heap_.TryAllocate(id, shape, BlockOf(owner, bytes, options.tag, 0), /*in_turn=*/true));
-    if (hit != nullptr) {
-      owner.HandOn();
-      return hit;
-    }
+    UNFRAG_ASSIGN(void* const hit,
+                  TryHit(heap_, id, shape, bytes, owner, options.tag, /*in_turn=*/true));
+    if (hit != nullptr) return hit;
   }
   UNFRAG_ASSIGN(const Taken taken, locked->ServeMiss(request));
   return Admit(taken, bytes, owner, options.tag);
