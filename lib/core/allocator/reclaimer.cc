@@ -17,9 +17,9 @@ absl::Status Reclaimer::ReleaseChunks(Bytes keep, Location location,
     chunks.push_back(chunk);
     excess = excess.Beyond(chunk->kind.size);
   }
-  for (const auto& [arena, lends, dead, has_graphs, deleted] : parts_.heap.ListedArenas()) {
-    if (excess.empty() || !lends || !wanted(arena.kind)) continue;
-    const std::vector<Extent> evicted = parts_.heap.EvictSettled(arena, excess);
+  for (const ListedArena& listed : parts_.heap.ListedArenas()) {
+    if (excess.empty() || !listed.lends || !wanted(listed.arena.kind)) continue;
+    const std::vector<Extent> evicted = parts_.heap.EvictSettled(listed.arena, excess);
     for (const Extent& extent : evicted) {
       chunks_.table().ListHomes(extent.range, chunks);
       excess = excess.Beyond(extent.range.size());
@@ -72,13 +72,14 @@ absl::Status Reclaimer::ReclaimAddresses(const StreamProgress& progress) {
 absl::Status Reclaimer::RemoveDeadPools(const std::vector<ListedArena>& arenas,
                                         const StreamProgress& progress) {
   std::optional<PoolId> last;
-  for (const auto& [listed, lends, dead, has_graphs, deleted] : arenas) {
-    if (!dead || std::exchange(last, listed.pool) == listed.pool) continue;
-    for (const ArenaRef arena : parts_.heap.ArenasOf(listed.pool)) {
+  for (const ListedArena& listed : arenas) {
+    const PoolId pool = listed.arena.pool;
+    if (!listed.dead || std::exchange(last, pool) == pool) continue;
+    for (const ArenaRef arena : parts_.heap.ArenasOf(pool)) {
       MoveOut(parts_.heap.EvictSettled(arena));
       AbandonEmptyRegions(arena, progress);
     }
-    parts_.heap.RemovePool(listed.pool);
+    parts_.heap.RemovePool(pool);
   }
   std::vector<const Chunk*> useless;
   for (const auto& [serial, chunk] : chunks_.table().spares()) {

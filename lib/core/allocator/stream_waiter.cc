@@ -72,8 +72,9 @@ absl::Status StreamWaiter::WaitFor(Range range) {
 std::vector<ArenaRef> StreamWaiter::Sources() const {
   std::vector<ArenaRef> sources = {request_.arena};
   if (!takes_chunks()) return sources;
-  for (const auto& [arena, lends, dead, has_graphs, deleted] : parts_.heap.ListedArenas()) {
-    if (lends && arena != request_.arena && request_.arena.kind.Accepts(arena.kind))
+  for (const ListedArena& listed : parts_.heap.ListedArenas()) {
+    const ArenaRef arena = listed.arena;
+    if (listed.lends && arena != request_.arena && request_.arena.kind.Accepts(arena.kind))
       sources.push_back(arena);
   }
   return sources;

@@ -87,8 +87,9 @@ FreeChunks CountFreeChunks(Heap& heap, const ChunkTable& table, Location locatio
     const Bytes size = chunk->kind.size;
     AddFreeChunks(chunk->kind, size, chunk->pending.UsableBy(viewer) ? size : Bytes(), free);
   }
-  for (const auto& [arena, lends, dead, has_graphs, deleted] : heap.ListedArenas()) {
-    if (!lends || arena.kind.location != location) continue;
+  for (const ListedArena& listed : heap.ListedArenas()) {
+    const ArenaRef arena = listed.arena;
+    if (!listed.lends || arena.kind.location != location) continue;
     // The many small settled spans between live blocks are never looked at.
     std::vector<Vacancy> spans =
         heap.Copy(arena, {.pending = Bytes(), .settled = arena.chunk_size(), .neighbours = true});
