@@ -39,9 +39,9 @@ def main() -> None:
     print(f"Simulated: {_STEPS} steps, with a peak of {longest.peak_bytes / _GIB:.1f} GiB.\n")
     print(
         "| Device / peak | Steps that spill | Shortfall | Evicted | Copied ahead | Returned ahead "
-        "| Copied in vain | Overflowed | Host waits | Added time (modelled) |"
+        "| Copied in vain | Remapped | Overflowed | Host waits | Added time (modelled) |"
     )
-    print("|--:" * 10 + "|")
+    print("|--:" * 11 + "|")
     for part in (0.9, 0.67, 0.5):
         device = int(part * longest.peak_bytes)
         steps = measure("lora", _CARD_BYTES, _STEPS, device)
@@ -60,6 +60,7 @@ def main() -> None:
             f"{sum(m.evicted_after_copy for m in later) / sum(m.evicted for m in later):.0%}",
             f"{sum(m.returned_after_copy for m in later) / sum(m.evicted for m in later):.0%}",
             f"{(sum(step.moved.copied_out for step in steps) - evicted) / _GIB:.1f} GiB",
+            f"{sum(step.remapped_bytes for step in steps) / _GIB:.1f} GiB",
             f"{sum(step.overflowed_bytes for step in steps) / _GIB:.1f} GiB",
             sum(step.host_waits for step in steps),
             f"{least:.0%} to {most:.0%}",

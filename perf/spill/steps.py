@@ -19,6 +19,7 @@ class Step:
     peak_bytes: int
     moved: unfrag.torch.SpillStats
     overflowed_bytes: int
+    remapped_bytes: int
     host_waits: int
 
 
@@ -47,12 +48,13 @@ def _measure_step(train: workloads.Step) -> Step:
     torch.cuda.reset_peak_memory_stats()
     before = _totals()
     train().item()
-    *moved, overflowed, waits = (now - then for now, then in zip(_totals(), before, strict=True))
+    added = (now - then for now, then in zip(_totals(), before, strict=True))
+    *moved, overflowed, remapped, waits = added
     base, peak = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
-    return Step(base, peak, unfrag.torch.SpillStats(*moved), overflowed, waits)
+    return Step(base, peak, unfrag.torch.SpillStats(*moved), overflowed, remapped, waits)
 
 
 def _totals() -> tuple[int, ...]:
     stats = unfrag.allocator().stats()
     moved = dataclasses.astuple(unfrag.torch.spill_stats())
-    return *moved, stats["overflowed_bytes"], stats["host_waits"]
+    return *moved, stats["overflowed_bytes"], stats["remapped_bytes"], stats["host_waits"]

@@ -35,6 +35,13 @@ void Prepare(unfrag_allocator* core, Device& device) {
   Check(unfrag_add_evictor(core, &evictor, &id));
 }
 
+[[gnu::noinline]] void* AskSpiller(Device& device, size_t bytes, cudaStream_t stream) {
+  void* address = nullptr;
+  if (SizeClass(bytes) == kLarge)
+    WarnOnFailure([&] { address = device.spiller->AllocateInGap(bytes, stream); });
+  return address;
+}
+
 [[gnu::noinline]] void TellSpiller(Device& device, size_t bytes) {
   if (SizeClass(bytes) == kLarge) WarnOnFailure([&] { device.spiller->NoticeAllocation(); });
 }
@@ -87,9 +94,12 @@ bool Heap::Capturing() const {
   }
   owner.streams.NoticeCapture(*handle);
   void* address = nullptr;
+  if (owner.spilling.load(std::memory_order_relaxed)) [[unlikely]]
+    address = AskSpiller(owner, bytes, *handle);
   const uint64_t overflows = CountOverflows();
   const unfrag_status status =
-      unfrag_allocate(owner.streams.core(), bytes, *handle, nullptr, &address);
+      address != nullptr ? UNFRAG_OK
+                         : unfrag_allocate(owner.streams.core(), bytes, *handle, nullptr, &address);
   if (status != UNFRAG_OK || CountOverflows() != overflows) [[unlikely]] {
     const Block block{.bytes = bytes, .stream = *handle, .device = owner.index};
     if (status != UNFRAG_OK) address = RetryOrFail(owner, block, UNFRAG_DEFAULT_POOL, status);

@@ -18,13 +18,19 @@ constexpr int64_t kMarginsPerDevice = 128;
 constexpr int64_t kRoundsPerDevice = 64;
 // It expects a step to need this much more than the longest one so far.
 constexpr int64_t kAllowancesPerDevice = 32;
-// While a step evicts, copies stay this far ahead. With more, the backward pass would wait for
-// copies that turned out to be needless.
-constexpr int64_t kLeadsPerDevice = 8;
+// While a step evicts, copies stay ahead by the largest eviction so far, within these bounds. The
+// last of them turn out to be needless, yet take host memory and slow the backward pass's copies.
+constexpr int64_t kLeastLeadsPerDevice = 32;
+constexpr int64_t kLargestLeadsPerDevice = 8;
+// To spare remaps, such a step lets this much lie free in gaps: at first, and at most.
+constexpr int64_t kFirstGapsPerDevice = 64;
+constexpr int64_t kLargestGapsPerDevice = 16;
 // Prefetching leaves the backward pass this much room, and more once that has proved too little.
 constexpr int64_t kBackwardRoomsPerDevice = 10;
 constexpr int64_t kLargestBackwardRoomsPerDevice = 3;
 
+// The gaps may grow by a byte for this many that have spilled.
+constexpr int64_t kSpilledPerGapByte = 6;
 // A forward pass makes activations about this many times as fast as the link carries them away.
 constexpr int64_t kGrowthPerCopiedByte = 3;
 // Write-behind stops after this many rounds with no eviction: a hundred steps or so.
@@ -158,23 +164,55 @@ bool Spiller::Evict(int64_t missing, const Node* running) {
       freed = true;
       continue;
     }
-    const bool after_copy = mover_.Finish(*victim, running);
-    if (!after_copy && !(CopyOut(*victim, running) && mover_.Finish(*victim, running))) break;
-    if (totals_.evicted == 0) {
-      TORCH_WARN("unfrag: device ", int{device_.index},
-                 " is full, so activations spill to host memory until the backward pass needs "
-                 "them. Only the steps that do not fit are slower.");
-    }
-    totals_.evicted += SizeOf(*victim);
-    totals_.evicted_after_copy += after_copy ? SizeOf(*victim) : 0;
-    spilled_ += SizeOf(*victim);
+    if (!MoveOut(*victim, running)) break;
     freed = true;
   }
   if (!freed) return false;
-  most_spilled_ = std::max(most_spilled_, spilled_);
+  largest_eviction_ = std::max(largest_eviction_, missing);
   rounds_since_eviction_ = 0;
   device_.spilling = true;
   return true;
+}
+
+bool Spiller::MoveOut(Activation& victim, const Node* running) {
+  const bool after_copy = mover_.Finish(victim, running);
+  if (!after_copy && !(CopyOut(victim, running) && mover_.Finish(victim, running))) return false;
+  if (totals_.evicted == 0) {
+    TORCH_WARN("unfrag: device ", int{device_.index},
+               " is full, so activations spill to host memory until the backward pass needs "
+               "them. Steps that do not fit are slower, above all the first. Those that fit may be "
+               "a little slower too.");
+  }
+  totals_.evicted += SizeOf(victim);
+  totals_.evicted_after_copy += after_copy ? SizeOf(victim) : 0;
+  spilled_ += SizeOf(victim);
+  most_spilled_ = std::max(most_spilled_, spilled_);
+  return true;
+}
+
+// The core remaps before it asks for an eviction. But beside a copy to the host, mapping a chunk
+// can take a millisecond. The next activations to leave lie side by side, so their room soon fits.
+void* Spiller::AllocateInGap(size_t bytes, cudaStream_t stream) {
+  unfrag_allocator* core = Core(device_.index);
+  void* address = nullptr;
+  const auto fits = [&] {
+    Check(unfrag_try_allocate(core, bytes, stream, &address));
+    return address != nullptr;
+  };
+  if (fits() || torch::autograd::get_current_node()) return address;
+  const Turn turn;
+  if (!turn || spilled_ == 0 || unfrag_overflow_cap(core) == 0 || mover_.Capturing())
+    return nullptr;
+  Recount();
+  const int64_t most_free = std::min(full_ / kFirstGapsPerDevice + spilled_ / kSpilledPerGapByte,
+                                     full_ / kLargestGapsPerDevice);
+  if (spilled_ == 0 || static_cast<int64_t>(bytes) > most_free) return nullptr;
+  for (const auto& activation : activations_.OldestFirst()) {
+    if (activation->spilled || !activation->copied) continue;
+    if (FreeBytes() + SizeOf(*activation) > most_free) break;
+    if (MoveOut(*activation, nullptr) && fits()) break;
+  }
+  return address;
 }
 
 bool Spiller::CopyOut(Activation& activation, const Node* running) {
@@ -219,7 +257,7 @@ void Spiller::WriteBehind(int64_t growth) {
   if (!turn || mover_.Capturing()) return;
   if (++rounds_since_eviction_ > kMostIdleRounds) {
     device_.spilling = false;
-    most_spilled_ = 0;
+    most_spilled_ = largest_eviction_ = 0;
     return;
   }
   // Start only as early as the link needs to have it all out by the time that the device is full.
@@ -232,9 +270,14 @@ void Spiller::WriteBehind(int64_t growth) {
   // Keep to the link's pace, so that a step that fits never waits for a backlog.
   copy_credit_ = std::min(copy_credit_ + growth / kGrowthPerCopiedByte,
                           std::max<int64_t>(expected - too_early - copied_out, 0));
+  // Making host memory takes ten times as long as copying to it, which is too dear for a guess.
+  const unfrag_stats stats = CoreStats(device_.index);
+  copy_credit_ = std::min(copy_credit_,
+                          static_cast<int64_t>(stats.overflow_bytes - stats.overflow_live_bytes));
   int64_t wanted = copy_credit_;
   if (spilled_ > 0) {
-    const int64_t lead = full_ / kLeadsPerDevice;
+    const int64_t lead =
+        std::clamp(largest_eviction_, full_ / kLeastLeadsPerDevice, full_ / kLargestLeadsPerDevice);
     const bool longest_yet = spilled_ > most_spilled_in_earlier_steps_;
     wanted = std::max(wanted, (longest_yet ? lead : std::min(lead, expected)) - copied_out);
   }

@@ -28,6 +28,9 @@ class Spiller {
 
   // Evicts for a request that does not fit, and says whether to try it again.
   bool Relieve(const unfrag_shortage& shortage);
+  // Call it before each large allocation while the device is `spilling`. Returns a block that took
+  // no remap, or null if the core must be asked.
+  void* AllocateInGap(size_t bytes, cudaStream_t stream);
   // Call it after each large allocation while the device is `spilling`.
   void NoticeAllocation();
   // Returns once no move is under way. Call it when a capture has been announced.
@@ -45,6 +48,7 @@ class Spiller {
   int64_t Recount();
 
   bool Evict(int64_t missing, const Node* running);
+  bool MoveOut(Activation& victim, const Node* running);
   Victims ChooseVictims(int64_t missing, const Node* running);
   void WriteBehind(int64_t growth);
   int64_t CopyOldestOut(int64_t wanted);
@@ -68,6 +72,7 @@ class Spiller {
   int64_t spilled_ = 0;
   int64_t most_spilled_ = 0;
   int64_t most_spilled_in_earlier_steps_ = 0;
+  int64_t largest_eviction_ = 0;
   int64_t copy_credit_ = 0;
   int64_t cancelled_prefetches_ = 0;
   int rounds_since_eviction_ = 0;

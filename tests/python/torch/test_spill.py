@@ -82,6 +82,24 @@ def test_copying_ahead_ends_when_long_steps_do():
     assert step() == last and last.evicted == first.evicted
 
 
+def test_a_step_that_fits_makes_no_host_memory_to_copy_ahead():
+    start()
+    chain = Chain()
+    chain.step()
+    torch.cuda.empty_cache()
+    assert stats()["overflow_bytes"] == 0
+    chain.step(26)
+    assert stats()["overflow_bytes"] == 0
+    chain.step()
+    chain.assert_spilled_well()
+
+
+def test_a_step_makes_little_more_host_memory_than_it_evicts():
+    start()
+    Chain().step()
+    assert stats()["peak_overflow_bytes"] <= spill_stats().evicted + DEVICE / 32 + SIZE
+
+
 def dlpack_of(tensor):
     return torch.utils.dlpack.to_dlpack(tensor.detach())
 

@@ -303,11 +303,10 @@ def capture(work):
 def test_nothing_moves_during_a_capture():
     start()
     chain = Chain()
-    x = chain(source())
-    before = spill_stats()
-    with pytest.raises(torch.OutOfMemoryError):
-        capture(lambda: empty(100 * MIB))
-    assert spill_stats() == before
+    x, before = chain(source()), []
+    with pytest.raises(torch.OutOfMemoryError):  # PyTorch allocates just before the capture begins.
+        capture(lambda: (before.append(spill_stats()), empty(100 * MIB)))
+    assert [spill_stats()] == before
     x.sum().backward()
     assert not any("lost" in fault for fault in chain.faults) and chain.uses == TOO_LONG
     assert_sound()

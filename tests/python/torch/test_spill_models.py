@@ -67,6 +67,15 @@ def test_its_losses_are_the_same_bit_for_bit():
 
 
 @simulator_only
+def test_a_step_that_evicts_seldom_remaps():
+    from perf.spill.steps import measure
+
+    peak = max(step.peak_bytes for step in measure("lora", 80 * GIB, 8, 80 * GIB))
+    steps = measure("lora", 80 * GIB, 8, peak // 2)
+    assert sum(step.remapped_bytes for step in steps) < sum(s.moved.evicted for s in steps) / 4
+
+
+@simulator_only
 @pytest.mark.parametrize(("workload", "parts"), [("lora", (0.9, 0.67, 0.5)), ("llama", (0.67,))])
 def test_little_more_than_the_shortfall_moves_and_it_moves_ahead_of_need(workload, parts):
     from perf.spill.steps import measure  # The bundle for GPUs leaves it out.
