@@ -81,13 +81,13 @@ bool HeldOnlyBy(Impl* impl, size_t known) {
   return count == known + 1 && slot.has_unique_reference();
 }
 
+void AddInputs(const Node& node, std::vector<NodePtr>& nodes) {
+  for (const auto& edge : node.next_edges()) nodes.push_back(edge.function);
+}
+
 // Where to start walking. Another thread may still be filling in its newest node.
 std::vector<NodePtr> FindRoots(const interpreter::Pause& pause, interpreter::Reach reach) {
   std::vector<NodePtr> roots;
-  const auto add_inputs = [&](const Node& node) {
-    for (const auto& edge : node.next_edges()) roots.push_back(edge.function);
-  };
-  if (const NodePtr running = torch::autograd::get_current_node()) add_inputs(*running);
   interpreter::ForEachTensor(pause, reach, [&](const c10::TensorImpl& tensor) {
     const auto* meta = static_cast<const torch::autograd::AutogradMeta*>(tensor.autograd_meta());
     Node* node = meta == nullptr ? nullptr : meta->grad_fn_.get();
@@ -95,7 +95,7 @@ std::vector<NodePtr> FindRoots(const interpreter::Pause& pause, interpreter::Rea
     if (node->thread_id() == at::RecordFunction::currentThreadId()) {
       roots.push_back(node->getptr());
     } else {
-      add_inputs(*node);
+      AddInputs(*node, roots);
     }
   });
   return roots;
@@ -143,25 +143,34 @@ bool Claim::OnlySaversHoldIt() const {
 
 void Activations::Survey(interpreter::Reach reach) {
   const interpreter::Pause pause;
+  std::vector<NodePtr> waiting;  // For the running node, so none of them has started.
+  if (const NodePtr running = torch::autograd::get_current_node()) AddInputs(*running, waiting);
+  Walk(pause, std::move(waiting), /*starts_noticed=*/true);
+  if (!Walk(pause, FindRoots(pause, reach), NoticesAllStarts(pause))) {
+    for (auto& [node, known] : nodes_) known.surveyed = false;
+  }
+  std::stable_sort(oldest_first_.begin(), oldest_first_.end(),
+                   [](const auto& a, const auto& b) { return a->position < b->position; });
+}
+
+// False if it had to leave out a node.
+bool Activations::Walk(const interpreter::Pause& pause, std::vector<NodePtr> unvisited,
+                       bool starts_noticed) {
   bool complete = true;
-  for (std::vector<NodePtr> unvisited = FindRoots(pause, reach); !unvisited.empty();) {
+  while (!unvisited.empty()) {
     const NodePtr node = std::move(unvisited.back());
     unvisited.pop_back();
     if (!node) continue;
     KnownNode& known = FindOrAdd(*node);
     if (std::exchange(known.surveyed, true)) continue;
-    if (MayRunUnnoticed(*node)) {
+    if (!starts_noticed && IsPythonNode(*node)) {
       complete = false;
     } else if (!known.spent) {
       Adopt(pause, *node, known);
     }
-    for (const auto& edge : node->next_edges()) unvisited.push_back(edge.function);
+    AddInputs(*node, unvisited);
   }
-  if (!complete) {
-    for (auto& [node, known] : nodes_) known.surveyed = false;
-  }
-  std::stable_sort(oldest_first_.begin(), oldest_first_.end(),
-                   [](const auto& a, const auto& b) { return a->position < b->position; });
+  return complete;
 }
 
 bool Activations::Surveyed(const Node& node) const {
@@ -170,7 +179,6 @@ bool Activations::Surveyed(const Node& node) const {
 }
 
 void Activations::NoticeStart(Node& node) {
-  noticed_a_start_ = true;
   if (torch::autograd::get_current_graph_task_keep_graph()) return;
   KnownNode& known = FindOrAdd(node);
   known.spent = true;
@@ -180,11 +188,14 @@ void Activations::NoticeStart(Node& node) {
   }
 }
 
-// When the device first fills, another thread's backward pass may be in a node whose start was not
-// noticed.
-bool Activations::MayRunUnnoticed(const Node& node) const {
-  return !noticed_a_start_ && IsPythonNode(node) && !torch::autograd::get_current_node() &&
-         node.thread_id() != at::RecordFunction::currentThreadId();
+// Starts are noticed from when the device first fills. A backward pass that was under way by then
+// may be in a node that started earlier, so this is false until all such passes must have ended.
+bool Activations::NoticesAllStarts(const interpreter::Pause& pause) {
+  if (notices_all_starts_) return true;
+  const int passes = interpreter::CountBackwardPasses(pause);
+  const int own = torch::autograd::get_current_graph_task_id();
+  if (own < 0) return notices_all_starts_ = passes == 0;
+  return notices_all_starts_ = passes == 1 && std::exchange(lone_pass_, own).value_or(own) != own;
 }
 
 // A node that is left out as a saver keeps what it has saved from being cold.

@@ -4,6 +4,7 @@
 #include <compare>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <unordered_map>
@@ -98,13 +99,15 @@ class Activations {
 
   const KnownNode* Find(const Node& node) const;
   KnownNode& FindOrAdd(Node& node);
-  bool MayRunUnnoticed(const Node& node) const;
+  bool NoticesAllStarts(const interpreter::Pause& pause);
+  bool Walk(const interpreter::Pause& pause, std::vector<NodePtr> unvisited, bool starts_noticed);
   void Adopt(const interpreter::Pause& pause, Node& node, KnownNode& known);
 
   const DeviceIndex device_;
   std::unordered_map<const Node*, KnownNode> nodes_;
   size_t nodes_after_sweep_ = 0;
-  bool noticed_a_start_ = false;
+  bool notices_all_starts_ = false;
+  std::optional<int> lone_pass_;  // The last backward pass that was seen to be the only one.
   std::unordered_map<const c10::StorageImpl*, std::shared_ptr<Activation>> by_storage_;
   std::vector<std::shared_ptr<Activation>> oldest_first_;
 };

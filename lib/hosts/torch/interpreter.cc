@@ -16,6 +16,8 @@
 #define UNFRAG_PYTHON extern "C" [[gnu::weak, gnu::visibility("default")]]
 UNFRAG_PYTHON int Py_IsInitialized();
 UNFRAG_PYTHON void Py_DecRef(PyObject*);
+UNFRAG_PYTHON void Py_IncRef(PyObject*);
+UNFRAG_PYTHON PyObject* PyDict_Values(PyObject*);
 UNFRAG_PYTHON void PyErr_Clear();
 UNFRAG_PYTHON void PyEval_RestoreThread(void*);
 UNFRAG_PYTHON void* PyEval_SaveThread();
@@ -34,6 +36,7 @@ UNFRAG_PYTHON PyObject* PySequence_GetItem(PyObject*, ssize_t);
 UNFRAG_PYTHON ssize_t PySequence_Size(PyObject*);
 UNFRAG_PYTHON int PyType_IsSubtype(PyObject*, PyObject*);
 UNFRAG_PYTHON const char* PyUnicode_AsUTF8AndSize(PyObject*, ssize_t*);
+UNFRAG_PYTHON int PyUnicode_CompareWithASCIIString(PyObject*, const char*);
 #undef UNFRAG_PYTHON
 // NOLINTEND(readability-identifier-naming)
 
@@ -46,6 +49,7 @@ using torch::autograd::SavedVariable;
 // From _spill.py, which explains them and keeps them alive.
 struct Tools {
   PyObject* list_objects;
+  PyObject* list_frames;
   PyObject* tensor_type;
   PyObject* address_of_tensor;
   PyObject* saved_tensor_type;
@@ -171,6 +175,24 @@ void ForEachTensor(const Pause&, Reach reach, c10::function_ref<void(c10::Tensor
 
 uint64_t CountPromotions() { return promotions; }
 
+// By the frames that name the engine, since some libraries call it themselves.
+int CountBackwardPasses(const Pause&) {
+  const auto get = [](const Object& object, const char* name) {
+    return Own(object ? PyObject_GetAttrString(object.get(), name) : nullptr);
+  };
+  int passes = 0;
+  const Object frames = Own(PyObject_CallFunction(tools.load()->list_frames, "()"));
+  ForEachItem(Own(frames ? PyDict_Values(frames.get()) : nullptr), [&](PyObject* innermost) {
+    Py_IncRef(innermost);
+    for (Object frame = Own(innermost); frame; frame = get(frame, "f_back")) {
+      ForEachItem(get(get(frame, "f_code"), "co_names"), [&](PyObject* name) {
+        passes += PyUnicode_CompareWithASCIIString(name, "_execution_engine") == 0 ? 1 : 0;
+      });
+    }
+  });
+  return passes;
+}
+
 std::vector<const SavedVariable*> SavedVariablesOf(const Pause&, Node& node) {
   static auto& layouts = *new std::unordered_map<std::type_index, Layout>;  // Under the Pause.
   auto known = layouts.find(typeid(node));
@@ -195,9 +217,10 @@ std::vector<const SavedVariable*> SavedVariablesOf(const Pause&, Node& node) {
 }
 
 extern "C" [[gnu::visibility("default")]] const char* unfrag_torch_set_python_tools(
-    PyObject* list_objects, PyObject* tensor_type, PyObject* address_of_tensor,
-    PyObject* saved_tensor_type, PyObject* carrier, size_t object_header_bytes) {
-  tools = new Tools{list_objects,      tensor_type, address_of_tensor,
+    PyObject* list_objects, PyObject* list_frames, PyObject* tensor_type,
+    PyObject* address_of_tensor, PyObject* saved_tensor_type, PyObject* carrier,
+    size_t object_header_bytes) {
+  tools = new Tools{list_objects,      list_frames, tensor_type,        address_of_tensor,
                     saved_tensor_type, carrier,     object_header_bytes};
   return nullptr;
 }

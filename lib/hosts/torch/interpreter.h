@@ -10,8 +10,8 @@
 #include <mutex>
 #include <vector>
 
-// The two things about autograd's graph that PyTorch tells only Python: where the graphs are, and
-// which tensors a node has saved. Only functions written in C are called, so no signal handler,
+// What PyTorch tells only Python about autograd's graphs: where they are, whether any is running,
+// and which tensors a node has saved. Only functions written in C are called, so no signal handler,
 // tracer or other Python thread runs meanwhile.
 namespace unfrag::torch_adapter::interpreter {
 
@@ -41,6 +41,9 @@ enum class Reach { kNone, kNewest, kYoung, kAll };
 void ForEachTensor(const Pause&, Reach reach, c10::function_ref<void(c10::TensorImpl&)> visit);
 // Grows whenever that call finds that young objects have moved to the oldest generation.
 uint64_t CountPromotions();
+
+// The backward passes that Python threads have started, and that have not ended.
+int CountBackwardPasses(const Pause&);
 
 // The result is valid until the Pause ends.
 std::vector<const torch::autograd::SavedVariable*> SavedVariablesOf(const Pause&,

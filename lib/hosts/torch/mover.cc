@@ -109,7 +109,7 @@ bool Mover::Finish(Activation& activation, const Node* running) {
   if (!activation.copied) return false;
   const Claim claim(activation, running);
   if (!MovableBlock(activation, claim) || !IsWatched(claim.storage())) {
-    Cancel(activation, Reuse::kMakeStreamWait);
+    DropTwin(activation, claim, Reuse::kMakeStreamWait);
     return false;
   }
   const c10::cuda::CUDAGuard guard(device_.index);
@@ -130,19 +130,21 @@ bool Mover::Finish(Activation& activation, const Node* running) {
 }
 
 void Mover::Cancel(Activation& activation, Reuse reuse) {
+  if (activation.copied) DropTwin(activation, Claim(activation, nullptr), reuse);
+}
+
+void Mover::DropTwin(Activation& activation, const Claim& claim, Reuse reuse) {
+  if (!claim) return;
   const CudaEvent copied = std::move(activation.copied);
-  if (!copied) return;
-  const interpreter::Pause pause;
-  const c10::intrusive_ptr<c10::StorageImpl> storage = activation.storage.lock();
-  if (!storage) return;  // The twin went with its block.
-  StopWatching(*storage);
-  const std::optional<Block> block = DetachTwin(heap_.ledger(), AddressOf(*storage));
+  c10::StorageImpl& storage = claim.storage();
+  StopWatching(storage);
+  const std::optional<Block> block = DetachTwin(heap_.ledger(), AddressOf(storage));
   if (!block) return;
   if (reuse == Reuse::kMakeStreamWait) {
     const c10::cuda::CUDAGuard guard(device_.index);
     C10_CUDA_CHECK(cudaStreamWaitEvent(block->stream, copied.get(), 0));
   }
-  heap_.FreeTwin(AddressOf(*storage), *block, /*copy_pending=*/reuse == Reuse::kOnceCopied);
+  heap_.FreeTwin(AddressOf(storage), *block, /*copy_pending=*/reuse == Reuse::kOnceCopied);
 }
 
 // One from PyTorch's pool would be shared with the program, and would change which it gets next.

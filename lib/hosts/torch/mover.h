@@ -25,16 +25,19 @@ class Mover {
   bool CanMove(const Activation& activation, const Node* running);
   // Also false if the other side has no room.
   bool Start(Activation& activation, const Node* running);
-  // Also false if the storage was written after Start. Either way, there is no twin afterwards.
+  // Also false if the storage was written after Start, and then it cancels.
   bool Finish(Activation& activation, const Node* running);
 
   // What becomes of two blocks whose copy may still be under way.
   enum class Reuse { kMakeStreamWait, kOnceCopied };
-  // Frees the twin, if there is one.
+  // Frees the twin, if there is one. That changes the storage, which another thread may be using
+  // unless it is cold. If it is not, the twin stays until a later call, or until its block is
+  // freed.
   void Cancel(Activation& activation, Reuse reuse);
 
  private:
   std::optional<Block> MovableBlock(const Activation& activation, const Claim& claim);
+  void DropTwin(Activation& activation, const Claim& claim, Reuse reuse);
   cudaStream_t CopyStream(bool to_host);
 
   Heap& heap_;

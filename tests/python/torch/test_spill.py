@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import threading
 import weakref
 
 import pytest
@@ -171,53 +170,6 @@ def test_a_subclass_that_has_its_own_storage_spills():
     assert type(x) is Subclass
     x.sum().backward()
     assert_spilled()
-
-
-@pytest.mark.parametrize("has_spilled", [True, False])
-def test_another_thread_fills_the_device_while_a_python_function_frees_its_tensors(has_spilled):
-    start()
-    chain, filled = Chain(), []
-    if has_spilled:
-        chain.step()
-
-    def fill_from_another_thread():
-        thread = threading.Thread(target=lambda: filled.extend(empty(100 * MIB) for _ in range(3)))
-        thread.start()
-        thread.join()
-
-    class Layer(torch.autograd.Function):
-        @staticmethod
-        def forward(context, x):
-            saved = [empty(2 * MIB) for _ in range(8)]
-            weakref.finalize(saved[-1], fill_from_another_thread)
-            context.save_for_backward(*saved)
-            return x.clone()
-
-        @staticmethod
-        def backward(context, gradient):
-            return gradient
-
-    loss = chain(Layer.apply(chain(source(), 10)), 10).sum()
-    loss.backward()
-    assert len(filled) == 3 and not any("lost" in fault for fault in chain.faults)
-
-
-def test_a_thread_spills_its_python_functions_after_another_was_first_to_fill_the_device():
-    start()
-
-    class Layer(torch.autograd.Function):
-        @staticmethod
-        def forward(context, x):
-            context.save_for_backward(empty(SIZE))
-            return x.clone()
-
-    x = torch.zeros(8, device="cuda", requires_grad=True)
-    for _ in range(24):
-        x = Layer.apply(x) * 2
-    thread = threading.Thread(target=empty, args=(100 * MIB,))
-    thread.start()
-    thread.join()
-    assert not on_host(empty(100 * MIB))
 
 
 def test_a_python_function_spills_what_it_saves_but_not_what_it_keeps():

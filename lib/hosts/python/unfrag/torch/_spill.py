@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import gc
+import sys
 import sysconfig
 
 import torch
@@ -43,6 +44,7 @@ def register() -> None:
         return  # Only the GIL keeps other threads from a tensor while it moves.
     tools = [
         gc.get_objects,  # New activations are among the youngest objects.
+        sys._current_frames,
         torch._C.TensorBase,
         vars(torch._C.TensorBase)["_cdata"].__get__,
         torch._C._autograd.SavedTensor,
