@@ -11,6 +11,10 @@ namespace unfrag::internal {
 namespace {
 
 constexpr Bytes kFullDeviceBelow = MiB(64);
+// Host chunks of this size are quicker to make and map than the smallest. They are used if the cap
+// holds so many that part-used ones hardly matter.
+constexpr Bytes kLargeHostChunk = MiB(16);
+constexpr Bytes kLeastCapForLargeChunks = MiB(16 << 10);
 
 bool UnderWsl(const Driver& driver) { return !driver.SimulatedHostBytes() && IsWsl(); }
 
@@ -43,7 +47,6 @@ absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes devic
                      FormatSize(limit.bytes.count()), " that ", limit.source,
                      " can give now. overflow=on picks a cap that fits"));
   }
-  // A host chunk costs in proportion to its size (rule 93), so the smallest is best.
   const auto trial = [&]() -> absl::StatusOr<Bytes> {
     UNFRAG_ASSIGN(const Bytes step, driver.HostGranularity());
     const ChunkKind kind = {step.RoundUp(device_granularity), Location::kHost};
@@ -55,7 +58,8 @@ absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes devic
     return status;
   };
   absl::StatusOr<Bytes> chunk_size = trial();
-  if (chunk_size.ok()) return chunk_size;
+  if (chunk_size.ok())
+    return cap < kLeastCapForLargeChunks ? *chunk_size : kLargeHostChunk.RoundUp(*chunk_size);
   return absl::UnimplementedError(
       absl::StrCat("option overflow: this driver or platform cannot map host memory for device ",
                    driver.ordinal(),

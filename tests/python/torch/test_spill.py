@@ -99,6 +99,13 @@ def test_a_step_makes_little_more_host_memory_than_it_evicts():
     assert stats()["peak_overflow_bytes"] <= spill_stats().evicted + DEVICE / 32 + SIZE
 
 
+@pytest.mark.parametrize(("cap", "chunk"), [("15GiB", 2 * MIB), ("16GiB", 16 * MIB)])
+@simulator_only
+def test_host_memory_comes_in_larger_chunks_under_a_large_cap(cap, chunk):
+    start(cap)
+    assert on_host(empty(DEVICE + MIB)) and stats()["overflow_bytes"] == DEVICE + chunk
+
+
 def dlpack_of(tensor):
     return torch.utils.dlpack.to_dlpack(tensor.detach())
 
