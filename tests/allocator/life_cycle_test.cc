@@ -156,8 +156,9 @@ TEST_F(LifeCycleTest, AChildForkedWhileAThreadIsInsideGetsErrorsAndNoHang) {
   Must(buffer->Resize(kMiB, stream));
   std::promise<void> inside;
   std::promise<void> forked;
+  bool held = false;
   const DriverHook hold([&](std::string_view function) {
-    if (function != "cuMemSetAccess") return;
+    if (function != "cuMemSetAccess" || std::exchange(held, true)) return;
     inside.set_value();
     forked.get_future().wait();
   });

@@ -250,6 +250,29 @@ TEST_F(ThreadsTest, AHitCannotTakeWhatAnotherThreadsMissHasClaimed) {
   patterns().Write(meanwhile, 16 * kMiB, stream);
 }
 
+// Were it taken for lag, the streams would poll and remap from then on.
+TEST_F(ThreadsTest, AFreeDuringAnotherThreadsMissIsNoSignThatStreamsCompete) {
+  Must(Sim().Configure("lag=none"));
+  Start(8 * kGiB);
+  Stream first = NewAttachedStream();
+  Stream second = NewAttachedStream();
+  void* block = Must(allocator().Allocate(512 * kMiB, first));
+  {
+    const DriverHook hook([&](std::string_view function) {
+      if (function != "cuMemGetInfo" || block == nullptr) return;
+      std::thread([&] { EXPECT_OK(allocator().Free(std::exchange(block, nullptr))); }).join();
+    });
+    Keep(64 * kMiB, second);
+  }
+  ASSERT_EQ(block, nullptr);
+  Drop(Keep(64 * kMiB, second));
+  const uint64_t misses = stats().misses;
+  // Each is larger than the last, and fits only with the settled memory beside it.
+  for (uint64_t bytes = 128 * kMiB; bytes <= 512 * kMiB; bytes += 64 * kMiB)
+    Must(allocator().Free(Must(allocator().Allocate(bytes, second))));
+  EXPECT_EQ(stats().misses, misses);
+}
+
 TEST_F(ThreadsTest, AnotherThreadsHitsDoNotFailARequestThatFits) {
   Start(64 * kMiB, "stream_waits=off");
   Stream busy = NewAttachedStream();

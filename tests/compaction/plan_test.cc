@@ -14,8 +14,8 @@ class Planner {
     for (size_t i = 0; i < width_; ++i) {
       if (picture[i] == '.') continue;
       const Address slot = DrawnArena::SlotAt(i);
-      table_.AddAlias(slot, table_.Add(Handle{}, drawn_.arena.ref().kind), /*mapped=*/1);
-      table_.MarkAccessible(slot);
+      table_.AddAlias(slot, table_.Add(Handle{}, drawn_.arena.ref().kind), /*mapped=*/1,
+                      /*accessible=*/true);
       table_.MoveIn(slot);
     }
   }
@@ -23,29 +23,35 @@ class Planner {
   // Leaves an old mapping in a hole. Its chunk is spare, and `users` may still use both.
   void AddSpare(size_t hole, const Pending& users) {
     const Range slot = Range::At(DrawnArena::SlotAt(hole), DrawnArena::kSlot);
-    table_.AddAlias(slot.begin, table_.Add(Handle{}, drawn_.arena.ref().kind), /*mapped=*/1);
-    table_.MarkAccessible(slot.begin);
+    table_.AddAlias(slot.begin, table_.Add(Handle{}, drawn_.arena.ref().kind), /*mapped=*/1,
+                    /*accessible=*/true);
     table_.MoveIn(slot.begin);
     table_.MoveOut(slot, users);
+  }
+
+  // Leaves an old mapping, in a hole, of the chunk in another slot.
+  void AddAliasOf(size_t slot, size_t hole, const Pending& users) {
+    const Chunk* chunk = table_.homes().at(DrawnArena::SlotAt(slot));
+    table_.AddAlias(DrawnArena::SlotAt(hole), chunk, /*mapped=*/1, /*accessible=*/true).users =
+        users;
   }
 
   // Draws the plan: = kept in place, + created, m moved in, r revived, ^ moved out.
   std::string PlanFor(size_t slots, size_t eager_slots, size_t most_new_slots) {
     std::vector<Vacancy> vacancies;
     std::vector<Vacancy> free;
-    drawn_.arena.ForEachSpan([&](Span* span) {
-      if (span->Is(Span::State::kLive) || !span->pending.UsableBy(StreamId{1})) return;
+    for (Span* span : drawn_.arena.Spans()) {
+      if (span->Is(Span::State::kLive) || !span->pending.UsableBy(StreamId{1})) continue;
       vacancies.push_back(drawn_.arena.Copy(span));
       if (span->Is(Span::State::kFree)) free.push_back(vacancies.back());
-    });
+    }
     const Donors donors(free, table_, drawn_.arena.ref().kind, StreamId{1});
-    const StreamProgress nothing_has_ended = {Progress(), Progress(), Progress()};
+    const StreamProgress nothing_has_ended = {.kept = kept};
     const Bytes slot = DrawnArena::kSlot;
 
-    const Scene scene = {slot, vacancies, table_, donors, nothing_has_ended};
-    const std::optional<Plan> plan =
-        PlanCheapest(scene, FindWindows(scene, slot * slots, kBlockStep),
-                     {slot * eager_slots, slot * most_new_slots});
+    const Scene scene = {slot,   vacancies,         table_,
+                         donors, nothing_has_ended, {slot * eager_slots, slot * most_new_slots}};
+    const std::optional<Plan> plan = PlanAnywhere(scene, slot * slots, kBlockStep);
     if (!plan) return "no plan";
 
     std::string picture(width_, ' ');
@@ -54,17 +60,19 @@ class Planner {
       picture.replace((range.begin - DrawnArena::SlotAt(0)) / slot, count, count, with);
     };
     mark(plan->block, '=');
-    for (const Extent& extent : plan->evictions) mark(extent.range, '^');
+    for (const Vacancy& extent : plan->evictions) mark(extent.range, '^');
     for (const Fill& fill : plan->fills) {
-      mark(Range::At(fill.slot, slot), fill.revive ? 'r' : fill.chunk != nullptr ? 'm' : '+');
+      mark(Range::At(fill.slot, slot), "+mr"[static_cast<size_t>(fill.source)]);
     }
     return picture;
   }
 
+  Kept kept;
+
  private:
   DrawnArena drawn_;
   size_t width_;
-  Counters counters_;
+  Synchronized<Stats> counters_;
   ChunkTable table_{counters_};
 };
 
@@ -92,8 +100,23 @@ TEST(PlanTest, AnotherStreamsPendingChunksAreNeitherWindowNorDonor) {
 
 TEST(PlanTest, AnOldMappingIsRevivedRatherThanMappedAgain) {
   Planner planner("..#..#");
-  for (const size_t hole : {3, 4}) planner.AddSpare(hole, DrawnArena::PendingOn(StreamId{1}));
+  for (const size_t hole : {3, 4}) planner.AddSpare(hole, Pending());
   EXPECT_EQ(planner.PlanFor(2, 9, 9), "   rr ");
+}
+
+TEST(PlanTest, AnOldMappingInUseIsRevivedOnlyIfAGraphKeepsIt) {
+  Planner planner("..#..#");
+  for (const size_t hole : {3, 4}) planner.AddSpare(hole, DrawnArena::PendingOn(StreamId{1}));
+  EXPECT_EQ(planner.PlanFor(2, 9, 9), "mm    ");
+  planner.kept = {StreamSet::All(), 0, kEndOfTime};
+  EXPECT_EQ(planner.PlanFor(2, 9, 9), "   rr ");
+}
+
+TEST(PlanTest, AKeptMappingOfAChunkThatTheWindowHoldsAlreadyIsAvoided) {
+  Planner planner("o.#..");
+  planner.AddAliasOf(0, 1, DrawnArena::PendingOn(StreamId{1}));
+  planner.kept = {StreamSet::All(), 0, kEndOfTime};
+  EXPECT_EQ(planner.PlanFor(2, 9, 9), "   ++");
 }
 
 TEST(PlanTest, AnOldMappingThatWorkStillUsesIsAvoided) {

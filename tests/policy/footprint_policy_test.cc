@@ -12,7 +12,7 @@ FootprintPolicy PolicyOf(const char* options, Bytes device = GiBs(80)) {
 }
 
 Marks MarksAt(const char* options, Bytes peak) {
-  return PolicyOf(options).Decide({.peak_live_bytes = peak.count()}, Bytes());
+  return PolicyOf(options).Decide({.peak = peak}, Bytes());
 }
 
 TEST(FootprintPolicyTest, TheChunkSizeDependsOnlyOnTheDeviceAndTheOptions) {
@@ -70,9 +70,7 @@ TEST(FootprintPolicyTest, ByDefaultNoMarkMakesAStreamWait) {
 
 TEST(FootprintPolicyTest, RemappingDoesNotWidenTheSlack) {
   FootprintPolicy policy = PolicyOf("");
-  const auto mark = [&] {
-    return policy.Decide({.peak_live_bytes = GiBs(4).count()}, Bytes()).remap_above;
-  };
+  const auto mark = [&] { return policy.Decide({.peak = GiBs(4)}, Bytes()).remap_above; };
   const Bytes before = mark();
   policy.NoteChurn(GiBs(1000));
   EXPECT_EQ(mark(), before);

@@ -44,7 +44,7 @@ class LadderTest : public testing::Test, public MissSteps {
   }
   MissFigures Figures() override { return figures_; }
   Marks Decide() override { return marks_; }
-  Bytes Missing() override { return figures_.size; }
+
   bool Hopeless() override { return hopeless_; }
 
   bool Note(const std::string& step) {

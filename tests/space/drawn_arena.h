@@ -40,13 +40,13 @@ class DrawnArena {
   // The same kind of picture, with a space between spans.
   std::string Draw() const {
     std::string picture;
-    arena.ForEachSpan([&](const Span* span) {
+    for (const Span* span : arena.Spans()) {
       char mark = span->pending.settled()
                       ? 'o'
                       : static_cast<char>('0' + static_cast<int>(span->pending.owner));
       if (!span->Is(Span::State::kFree)) mark = span->Is(Span::State::kHole) ? '.' : '#';
       picture.append(picture.empty() ? "" : " ").append(span->size / kSlot, mark);
-    });
+    }
     return picture;
   }
 

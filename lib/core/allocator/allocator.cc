@@ -2,9 +2,9 @@
 
 #include "unfrag/allocator.h"
 
+#include "absl/strings/str_format.h"
 #include "lib/core/allocator/core.h"
 #include "lib/core/allocator/overflow.h"
-#include "lib/core/allocator/usage.h"
 #include "lib/core/base/status.h"
 
 namespace unfrag {
@@ -15,6 +15,8 @@ using internal::Backing;
 using internal::Bytes;
 using internal::Core;
 using internal::PoolRules;
+using internal::StreamId;
+using internal::Synchronized;
 
 [[gnu::always_inline]] inline absl::Status FreeBlock(Core& core, void* block,
                                                      std::optional<Stream> stream) {
@@ -44,13 +46,12 @@ int& PinsOf(PoolRules& pool, Pin reason) {
   return reason == Pin::kAddresses ? pool.address_pins : pool.registrations;
 }
 
-// A report that is up to date.
-template <typename Report>
-absl::StatusOr<Report> Inspect(Core& core, absl::StatusOr<Report> (Backing::*report)() const) {
+// For a report that is up to date.
+absl::StatusOr<Synchronized<Backing>::Locked> Polled(Core& core) {
   UNFRAG_TRY(core.CheckUsable());
-  const auto backing = core.backing();
+  auto backing = core.backing();
   UNFRAG_TRY(backing->settler().Poll().status());
-  return (*backing.*report)();
+  return backing;
 }
 
 }  // namespace
@@ -105,16 +106,35 @@ absl::Status Allocator::FreeSync(void* block) {
 
 absl::Status Allocator::AttachStream(Stream stream) {
   UNFRAG_TRY(core_->CheckUsable());
-  return core_->Attach(stream);
+  if (core_->heap().OwnId(stream) != StreamId::kNone) return absl::OkStatus();
+  const auto no_miss_meanwhile = core_->backing();
+  if (core_->heap().OwnId(stream) != StreamId::kNone) return absl::OkStatus();
+  UNFRAG_ASSIGN(const StreamId id, core_->parts().streams.Attach(stream));
+  core_->heap().SetAttachedId(stream, id);
+  return absl::OkStatus();
 }
 
 absl::Status Allocator::DetachStream(Stream stream) {
-  return core_->forked() ? absl::OkStatus() : core_->Detach(stream);
+  if (core_->forked()) return absl::OkStatus();
+  const auto backing = core_->backing();
+  const StreamId id = core_->heap().OwnId(stream);
+  if (id == StreamId::kNone) return absl::InvalidArgumentError("the stream is not attached");
+  if (backing->captures().On(id))
+    return absl::FailedPreconditionError("call EndCapture before DetachStream");
+  UNFRAG_TRY(core_->parts().streams.Detach(id));
+  core_->heap().SetAttachedId(stream, core_->parts().streams.ForeignId(stream));
+  return absl::OkStatus();
 }
 
 absl::Status Allocator::AttachForeignStream(Stream stream) {
   UNFRAG_TRY(core_->CheckUsable());
-  core_->AttachForeign(stream);
+  internal::Parts& parts = core_->parts();
+  if (IsForeign(parts.heap.AttachedId(stream)) ||
+      parts.streams.ForeignId(stream) != StreamId::kNone)
+    return absl::OkStatus();
+  const auto no_miss_meanwhile = core_->backing();
+  const StreamId id = parts.streams.AttachForeign(stream);
+  if (parts.heap.AttachedId(stream) == StreamId::kNone) parts.heap.SetAttachedId(stream, id);
   return absl::OkStatus();
 }
 
@@ -125,11 +145,11 @@ void Allocator::ExpectUnseenWork() {
 absl::StatusOr<EvictorId> Allocator::AddEvictor(Evictor evictor) {
   UNFRAG_TRY(core_->CheckUsable());
   if (!evictor) return absl::InvalidArgumentError("the evictor is empty");
-  return core_->evictors().Add(std::move(evictor));
+  return core_->parts().evictors.Add(std::move(evictor));
 }
 
 absl::Status Allocator::RemoveEvictor(EvictorId id) {
-  if (core_->forked() || core_->evictors().Remove(id)) return absl::OkStatus();
+  if (core_->forked() || core_->parts().evictors.Remove(id)) return absl::OkStatus();
   return absl::InvalidArgumentError("that evictor was removed already, or never added");
 }
 
@@ -174,13 +194,37 @@ absl::Status Allocator::UnpinPool(PoolId pool, Pin reason) {
 }
 
 absl::Status Allocator::AllocateAt(void* address, size_t bytes, Stream stream, PoolId pool) {
-  return core_->AllocateAt(Address(address), bytes, stream, pool);
+  const Address at(address);
+  UNFRAG_TRY(core_->CheckUsable());
+  if (bytes == 0 || Bytes(bytes) > internal::kMaxBytes || !at.AlignedTo(internal::kBlockStep)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("no block can have %d bytes at %p", bytes, address));
+  }
+  UNFRAG_ASSIGN(internal::StreamHold owner, core_->Hold(stream));
+  const auto backing = core_->backing();
+  UNFRAG_ASSIGN(const PoolRules rules, core_->heap().FindGeneralPool(pool));
+  UNFRAG_TRY(rules.CheckAwake());
+  if (!rules.pinned()) {
+    return absl::FailedPreconditionError(
+        "AllocateAt needs a pinned pool: others give free addresses away");
+  }
+  const std::optional<internal::ArenaRef> arena = core_->heap().ArenaAt(pool, at);
+  if (!arena || arena->kind.on_host())
+    return absl::InvalidArgumentError(absl::StrFormat("%p is not in that pool", address));
+  if (owner.may_capture()) UNFRAG_TRY(backing->captures().Route(stream, pool).status());
+  // That may have pinned it further.
+  const internal::Shape shape = {Bytes(bytes).RoundUp(internal::kBlockStep), internal::kBlockStep,
+                                 owner.id()};
+  UNFRAG_ASSIGN(const internal::Taken taken,
+                backing->ServeMiss({shape, *core_->heap().FindPool(pool), *arena, bytes, at}));
+  core_->Admit(taken, bytes, owner, /*tag=*/nullptr);
+  return absl::OkStatus();
 }
 
 absl::Status Allocator::BeginCapture(Stream stream, PoolId pool) {
   UNFRAG_TRY(core_->CheckUsable());
   const auto backing = core_->backing();
-  UNFRAG_ASSIGN(const internal::StreamId id, backing->captures().Check(stream, pool));
+  UNFRAG_ASSIGN(const StreamId id, backing->captures().Check(stream, pool));
   // The last fences before the capture. They let it use what has been freed so far.
   UNFRAG_TRY(backing->settler().Poll(id, internal::Settler::Settling::kForGraph).status());
   backing->captures().Begin(stream, id, pool);
@@ -210,23 +254,25 @@ absl::Status Allocator::SetBudget(uint64_t bytes) {
 absl::Status Allocator::EnablePeerAccess(int peer_device) {
   UNFRAG_TRY(core_->CheckUsable());
   UNFRAG_TRY(core_->backing()->AddPeer(peer_device));
-  return core_->imports()->AddPeer(peer_device);
+  return core_->parts().imports.Lock()->AddPeer(peer_device);
 }
 
 int Allocator::device() const { return core_->parts().options.device; }
 
-Stats Allocator::GetStats() const { return core_->forked() ? Stats() : ReadStats(core_->parts()); }
+Stats Allocator::GetStats() const { return core_->forked() ? Stats() : core_->parts().stats(); }
 
 void Allocator::ResetPeaks() {
   if (core_->forked()) return;
   core_->heap().ResetPeak();
-  core_->parts().counters.Update([](Stats& stats) {
-    stats.peak_physical_bytes = stats.physical_bytes;
-    stats.peak_overflow_bytes = stats.overflow_bytes;
-  });
+  const auto stats = core_->parts().counters.Lock();
+  stats->peak_physical_bytes = stats->physical_bytes;
+  stats->peak_overflow_bytes = stats->overflow_bytes;
 }
 
-absl::StatusOr<Usage> Allocator::GetUsage() { return Inspect(*core_, &Backing::GetUsage); }
+absl::StatusOr<Usage> Allocator::GetUsage() {
+  UNFRAG_ASSIGN(const auto backing, Polled(*core_));
+  return backing->UsageFor(StreamId::kNone);
+}
 
 absl::StatusOr<uint64_t> Allocator::LargestAllocation() {
   UNFRAG_ASSIGN(const Usage usage, GetUsage());
@@ -235,7 +281,8 @@ absl::StatusOr<uint64_t> Allocator::LargestAllocation() {
 
 absl::StatusOr<Block> Allocator::FindBlock(const void* block) const {
   UNFRAG_TRY(core_->CheckUsable());
-  return core_->heap().Describe(Address(block));
+  UNFRAG_ASSIGN(const internal::SpanRecord record, core_->heap().FindBlock(Address(block)));
+  return core_->heap().Describe(record);
 }
 
 std::vector<Block> Allocator::LargestBlocks(size_t count) const {
@@ -243,11 +290,13 @@ std::vector<Block> Allocator::LargestBlocks(size_t count) const {
 }
 
 absl::StatusOr<Snapshot> Allocator::TakeSnapshot() {
-  return Inspect(*core_, &Backing::TakeSnapshot);
+  UNFRAG_ASSIGN(const auto backing, Polled(*core_));
+  return backing->TakeSnapshot();
 }
 
 absl::StatusOr<std::string> Allocator::Summary() {
-  UNFRAG_ASSIGN(const internal::Situation situation, Inspect(*core_, &Backing::Describe));
+  UNFRAG_ASSIGN(const auto backing, Polled(*core_));
+  UNFRAG_ASSIGN(const internal::Situation situation, backing->SituationFor(StreamId::kNone));
   return Summarize(situation);
 }
 

@@ -1,4 +1,4 @@
-// The backing: progress, maintenance and reports.
+// The backing: progress and maintenance.
 
 #include "lib/core/allocator/backing.h"
 
@@ -6,19 +6,17 @@
 #include <functional>
 
 #include "absl/algorithm/container.h"
-#include "lib/core/allocator/usage.h"
 #include "lib/core/base/status.h"
 
 namespace unfrag::internal {
 
-Backing::Backing(const Parts& parts)
+Backing::Backing(Parts& parts)
     : parts_(parts),
       chunks_(parts.driver, parts.granularity, parts.counters),
       reclaimer_(parts, chunks_),
       captures_(parts),
       settler_(parts, chunks_, captures_),
-      policy_(parts.options, parts.device_bytes),
-      until_reserve_is_restored_(parts.heap) {}
+      policy_(parts.options, parts.device_bytes) {}
 
 bool Backing::Close() {
   // No stream is touched: the program may have destroyed them already.
@@ -71,50 +69,24 @@ absl::Status Backing::Trim(Bytes keep) {
     }
     if (progress.capturing) return absl::OkStatus();
   }
-  policy_.NoteTrim(held, chunks_.physical(), parts_.heap.AllFreed());
+  policy_.NoteTrim(held, chunks_.physical(), parts_.heap.activity().freed);
   parts_.heap.NoteTrim();
-  UNFRAG_TRY(reclaimer_.RetireAliases(progress, 0));
+  UNFRAG_TRY(reclaimer_.RetireAliases(progress));
   return reclaimer_.ReleaseRegions(progress);
 }
 
 absl::Status Backing::SetBudget(Bytes budget) {
   if (chunks_.physical() > budget) UNFRAG_TRY(Trim(budget));
   policy_.SetBudget(budget);
-  AskPolicy(parts_, policy_, chunks_.physical());
+  AskPolicy();
   return absl::OkStatus();
 }
 
-absl::StatusOr<Usage> Backing::UsageFor(StreamId viewer) const {
-  UNFRAG_ASSIGN(const Driver::MemoryInfo memory, parts_.driver.GetMemoryInfo());
-  return CountUsage(parts_, chunks_.table(), memory, policy_, viewer);
+Marks Backing::AskPolicy() {
+  const Marks marks = policy_.Decide(parts_.heap.activity(), chunks_.physical());
+  parts_.heap.MaintainEagerly(marks.maintain_eagerly);
+  return marks;
 }
-
-absl::StatusOr<Situation> Backing::DescribeFor(StreamId viewer) const {
-  constexpr size_t kBlocksShown = 5;
-  UNFRAG_ASSIGN(const Usage usage, UsageFor(viewer));
-  Bytes unjoined;
-  for (const ListedArena& listed : parts_.heap.ListedArenas()) {
-    if (captures_.any() && !listed.lends) unjoined += parts_.heap.Measure(listed.arena).blocked;
-  }
-  return Situation{.device = parts_.options.device,
-                   .stats = ReadStats(parts_),
-                   .usage = usage,
-                   .largest_blocks = parts_.heap.LargestBlocks(kBlocksShown),
-                   .budget_bytes = policy_.budget().count(),
-                   .headroom_bytes = parts_.options.headroom_bytes,
-                   .remap = parts_.options.remap,
-                   .capturing = captures_.any(),
-                   .unjoined_bytes = unjoined.count(),
-                   .overflow_cap_bytes = parts_.options.overflow_bytes};
-}
-
-absl::StatusOr<Snapshot> Backing::TakeSnapshot() const {
-  UNFRAG_ASSIGN(const Usage usage, GetUsage());
-  return Snapshot{parts_.options.device, ReadStats(parts_), usage,
-                  DescribePools(parts_, chunks_.table())};
-}
-
-absl::Status Backing::Audit() const { return AuditParts(parts_, chunks_.table()); }
 
 absl::StatusOr<Capacity> Backing::MeasureCapacity() const {
   UNFRAG_ASSIGN(const Driver::MemoryInfo memory, parts_.driver.GetMemoryInfo());
@@ -122,7 +94,7 @@ absl::StatusOr<Capacity> Backing::MeasureCapacity() const {
 }
 
 bool Backing::HasFreeChunks(Location location) const {
-  return !CountFreeChunks(parts_.heap, chunks_.table(), location).all().empty();
+  return !reclaimer_.CountFree(location).all().empty();
 }
 
 absl::Status Backing::GiveBack(Bytes keep) {
@@ -132,11 +104,12 @@ absl::Status Backing::GiveBack(Bytes keep) {
 
 // Fences the streams in any case, so that a later miss finds their work ended.
 absl::Status Backing::Shrink() {
-  const Bytes keep = AskPolicy(parts_, policy_, chunks_.physical()).release_above;
+  const Bytes keep = AskPolicy().release_above;
   const bool host_unused = HostChunksAreUnused();
   const bool too_large = chunks_.physical() > keep || host_unused;
   const bool worthwhile =
-      too_large || !parts_.leases.Lock()->empty() || parts_.heap.AnyPoolIsDead();
+      too_large || !parts_.leases.Lock()->empty() ||
+      absl::c_any_of(parts_.heap.ListedArenas(), std::mem_fn(&ListedArena::dead));
   if (!worthwhile) return settler_.Fence().status();
   UNFRAG_ASSIGN(const StreamProgress progress,
                 settler_.Poll(StreamId::kNone, too_large ? Settler::Settling::kEverything
@@ -148,7 +121,7 @@ absl::Status Backing::Shrink() {
 
 absl::Status Backing::RestoreReserve(StreamId requester) {
   if (!watching_reserve_ || !parts_.options.remap) return absl::OkStatus();
-  until_reserve_is_restored_.Set(false);
+  parts_.heap.Divert(Diversion::kReserveIsShort, false);
   UNFRAG_ASSIGN(const Capacity capacity, MeasureCapacity());
   const Bytes keep = capacity.outside_reserve;
   const auto short_of_it = [&] { return chunks_.physical() > keep && keep < policy_.budget(); };
@@ -162,7 +135,7 @@ absl::Status Backing::RestoreReserve(StreamId requester) {
   if (progress.capturing) return absl::OkStatus();
   // Beside foreign streams only a wait shows that work has ended, and a free must never wait.
   const bool foreign = parts_.streams.any_foreign();
-  const Bytes freed = parts_.heap.AllFreed();
+  const Bytes freed = parts_.heap.activity().freed;
   const bool can_settle =
       !captures_.AnyGraphLives() && (!foreign || policy_.MayWaitForReserve(freed));
   if (foreign && can_settle && requester != StreamId::kNone) {
@@ -171,14 +144,15 @@ absl::Status Backing::RestoreReserve(StreamId requester) {
   }
   UNFRAG_TRY(reclaimer_.ReleaseChunks(keep));
   // The rest is still in use. There may be no further free, so the next request looks again.
-  until_reserve_is_restored_.Set(can_settle && short_of_it() && HasFreeChunks(Location::kDevice));
+  parts_.heap.Divert(Diversion::kReserveIsShort,
+                     can_settle && short_of_it() && HasFreeChunks(Location::kDevice));
   return absl::OkStatus();
 }
 
 bool Backing::HostChunksAreUnused() {
   const bool holds_any = !chunks_.held(Location::kHost).empty();
   parts_.heap.MaintainAtLeastEvery(holds_any ? parts_.device_bytes : Bytes(kUnlimited));
-  return holds_any && policy_.TakeTurnToReleaseHostChunks(parts_.heap.AllFreed());
+  return holds_any && policy_.TakeTurnToReleaseHostChunks(parts_.heap.activity().freed);
 }
 
 }  // namespace unfrag::internal

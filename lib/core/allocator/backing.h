@@ -10,7 +10,6 @@
 #include "lib/core/allocator/reclaimer.h"
 #include "lib/core/allocator/settler.h"
 #include "lib/core/chunks/chunk_store.h"
-#include "lib/core/heap/hit_stopper.h"
 #include "lib/core/policy/footprint_policy.h"
 #include "lib/core/telemetry/explain.h"
 
@@ -20,7 +19,7 @@ namespace unfrag::internal {
 // one thread at a time; hits go on meanwhile.
 class Backing {
  public:
-  explicit Backing(const Parts& parts);
+  explicit Backing(Parts& parts);
 
   // Tries whether the device's virtual memory management works.
   absl::Status Probe() { return chunks_.Probe(); }
@@ -43,8 +42,8 @@ class Backing {
   // Returns the slots of a new region of `size` at least.
   absl::StatusOr<Range> ReserveAddresses(ArenaRef arena, Bytes size);
   // Takes the chunks from under a sleeping pool, whose addresses `pending` may still touch.
-  void Unback(PoolId pool, const Pending& pending);
-  // Gives it chunks again, or fails and leaves it none.
+  void Unback(const PoolRules& pool, const Pending& pending);
+  // Gives it chunks again. After a failure it may have some.
   absl::Status Back(const PoolRules& pool);
 
   // --- Progress and maintenance (backing.cc) ---
@@ -66,17 +65,17 @@ class Backing {
 
   absl::Status AddPeer(int ordinal) { return chunks_.AddPeer(ordinal); }
 
-  // --- Reports, as of the last poll ---
+  // --- Reports, as of the last poll (reports.cc) ---
 
-  absl::StatusOr<Usage> GetUsage() const { return UsageFor(StreamId::kNone); }
-  absl::StatusOr<Situation> Describe() const { return DescribeFor(StreamId::kNone); }
+  // What `viewer` may use at once does not count as pending.
+  absl::StatusOr<Usage> UsageFor(StreamId viewer) const;
+  absl::StatusOr<Situation> SituationFor(StreamId viewer) const;
   absl::StatusOr<Snapshot> TakeSnapshot() const;
+  // Whether the heap and the table of chunks are each sound, and agree.
   absl::Status Audit() const;
 
  private:
-  // What `viewer` may use at once does not count as pending.
-  absl::StatusOr<Usage> UsageFor(StreamId viewer) const;
-  absl::StatusOr<Situation> DescribeFor(StreamId viewer) const;
+  Marks AskPolicy();
   absl::StatusOr<Capacity> MeasureCapacity() const;
   bool HasFreeChunks(Location location) const;
   absl::Status GiveBack(Bytes keep);
@@ -87,14 +86,14 @@ class Backing {
   Situation::Overflow OverflowFor(const Request& request) const;
   void NoteHostBlock(const Request& request, Address address);
 
-  const Parts& parts_;
+  Parts& parts_;
   ChunkStore chunks_;
   Reclaimer reclaimer_;
   Captures captures_;
   Settler settler_;
   FootprintPolicy policy_;
   bool watching_reserve_ = false;
-  HitStopper until_reserve_is_restored_;
+
   std::vector<std::shared_ptr<void>> destroy_when_idle_;
 };
 

@@ -44,11 +44,11 @@ absl::StatusOr<void*> Core::Allocate(size_t bytes, std::optional<Stream> stream,
   const Shape shape = {Bytes(bytes).RoundUp(kBlockStep),
                        std::max(kBlockStep, Bytes(options.alignment)), owner.id()};
 
-  if (options.on_host && options_.overflow_bytes == 0)
+  if (options.on_host && parts_.options.overflow_bytes == 0)
     return absl::FailedPreconditionError("a block in host memory needs the option overflow");
   if (!options.on_host) {
-    UNFRAG_ASSIGN(void* const hit,
-                  TryHit(heap_, options.pool, shape, bytes, owner, options.tag, /*in_turn=*/false));
+    UNFRAG_ASSIGN(void* const hit, TryHit(parts_.heap, options.pool, shape, bytes, owner,
+                                          options.tag, /*in_turn=*/false));
     if (hit != nullptr) return hit;
   }
   return Evicting([&](Eviction* eviction) {
@@ -64,18 +64,16 @@ absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> s
   UNFRAG_ASSIGN(const PoolId id, stream&& owner.may_capture()
                                      ? locked->captures().Route(*stream, options.pool)
                                      : options.pool);
-  UNFRAG_ASSIGN(const PoolRules pool, heap_.FindGeneralPool(id));
+  UNFRAG_ASSIGN(const PoolRules pool, parts_.heap.FindGeneralPool(id));
   UNFRAG_TRY(pool.CheckAwake());
-  Request request(shape, pool, heap_.ArenaFor(id, shape.size + shape.alignment - kBlockStep),
-                  bytes);
-  request.no_overflow = options.no_overflow;
-  request.eviction = eviction;
+  Request request = {
+      shape, pool, pool.ArenaFor(shape.padded()), bytes, {}, eviction, options.no_overflow};
   if (options.on_host) {
     if (pool.pinned()) return absl::FailedPreconditionError("a pinned pool has no host memory");
-    request.arena = heap_.ArenaOfKind(id, parts_.host_kind());
+    request.arena = parts_.heap.ArenaOfKind(id, parts_.host_kind());
   } else {
     UNFRAG_ASSIGN(void* const hit,
-                  TryHit(heap_, id, shape, bytes, owner, options.tag, /*in_turn=*/true));
+                  TryHit(parts_.heap, id, shape, bytes, owner, options.tag, /*in_turn=*/true));
     if (hit != nullptr) return hit;
   }
   UNFRAG_ASSIGN(const Taken taken, locked->ServeMiss(request));
@@ -84,61 +82,34 @@ absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> s
 
 // An evictor that frees nothing is not asked again, whatever it says.
 bool Core::Evict(const Shortage& shortage) {
-  const Bytes freed = heap_.AllFreed();
-  if (!evictors_.Run(shortage) || heap_.AllFreed() == freed) return false;
+  const Bytes freed = parts_.heap.activity().freed;
+  if (!parts_.evictors.Run(shortage) || parts_.heap.activity().freed == freed) return false;
   backing()->NoteEviction();
   return true;
 }
 
-absl::Status Core::AllocateAt(Address address, size_t bytes, Stream stream, PoolId id) {
-  UNFRAG_TRY(CheckUsable());
-  if (bytes == 0 || Bytes(bytes) > kMaxBytes || !address.AlignedTo(kBlockStep)) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("no block can have %d bytes at %p", bytes, address.pointer()));
-  }
-  UNFRAG_ASSIGN(StreamHold owner, Hold(stream));
-  const auto locked = backing();
-  UNFRAG_ASSIGN(const PoolRules pool, heap_.FindGeneralPool(id));
-  UNFRAG_TRY(pool.CheckAwake());
-  if (!pool.pinned()) {
-    return absl::FailedPreconditionError(
-        "AllocateAt needs a pinned pool: others give free addresses away");
-  }
-  const std::optional<ArenaRef> arena = heap_.ArenaAt(id, address);
-  if (!arena || arena->kind.on_host())
-    return absl::InvalidArgumentError(absl::StrFormat("%p is not in that pool", address.pointer()));
-  if (owner.may_capture()) UNFRAG_TRY(locked->captures().Route(stream, id).status());
-  // That may have pinned it further.
-  Request request({Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()}, *heap_.FindPool(id),
-                  *arena, bytes);
-  request.target = address;
-  UNFRAG_ASSIGN(const Taken taken, locked->ServeMiss(request));
-  Admit(taken, bytes, owner, /*tag=*/nullptr);
-  return absl::OkStatus();
-}
-
 void* Core::Admit(Taken taken, uint64_t bytes, StreamHold& owner, const char* tag, uint8_t flags) {
-  void* block = heap_.Admit(taken, BlockOf(owner, bytes, tag, flags));
+  void* block = parts_.heap.Admit(taken, BlockOf(owner, bytes, tag, flags));
   owner.HandOn();
   return block;
 }
 
 absl::Status Core::Free(Address address, std::optional<Stream> stream) {
   UNFRAG_ASSIGN(const StreamHold successor, stream ? Hold(*stream) : StreamHold());
-  UNFRAG_ASSIGN(const BlockState block, heap_.BeginFree(address));
+  UNFRAG_ASSIGN(const SpanRecord block, parts_.heap.BeginFree(address));
   if (stream) return EndFree(address, Stamp(block, &successor));
   const bool streamless = block.pending.owner == StreamId::kNone;
   return EndFree(address, streamless ? StampAfterDeviceWait(block) : Stamp(block));
 }
 
 absl::Status Core::FreeSync(Address address) {
-  UNFRAG_ASSIGN(const BlockState block, heap_.BeginFree(address));
+  UNFRAG_ASSIGN(const SpanRecord block, parts_.heap.BeginFree(address));
   return EndFree(address, StampAfterDeviceWait(block));
 }
 
-absl::StatusOr<Pending> Core::Stamp(const BlockState& block, const StreamHold* successor) {
+absl::StatusOr<Pending> Core::Stamp(const SpanRecord& block, const StreamHold* successor) {
   Pending pending = block.pending;
-  StreamList raw = block.raw_users;
+  StreamList raw = block.extras.raw_users;
   if (successor == nullptr) {
     if (block.Has(Span::kRawOwner)) raw.push_back(pending.owner);
   } else {
@@ -152,22 +123,22 @@ absl::StatusOr<Pending> Core::Stamp(const BlockState& block, const StreamHold* s
   if (block.Has(Span::kAsleep)) return Pending();
   std::sort(raw.begin(), raw.end());
   raw.erase(std::unique(raw.begin(), raw.end()), raw.end());
-  UNFRAG_ASSIGN(pending.tick, streams_.Stamp(raw, pending.owner));
+  UNFRAG_ASSIGN(pending.tick, parts_.streams.Stamp(raw, pending.owner));
   return pending;
 }
 
 absl::Status Core::EndFree(Address address, const absl::StatusOr<Pending>& pending) {
   if (!pending.ok()) {
-    heap_.CancelFree(address);
+    parts_.heap.CancelFree(address);
     return pending.status();
   }
-  const Freed freed = heap_.EndFree(address, *pending);
-  for (const StreamId stream : freed.held_streams) streams_.Drop(stream);
+  const Freed freed = parts_.heap.EndFree(address, *pending);
+  for (const StreamId stream : freed.held_streams) parts_.streams.Drop(stream);
   if (freed.due.any()) Maintain(freed.due);
   return absl::OkStatus();
 }
 
-absl::StatusOr<Pending> Core::StampAfterDeviceWait(const BlockState& block) {
+absl::StatusOr<Pending> Core::StampAfterDeviceWait(const SpanRecord& block) {
   UNFRAG_TRY(backing()->WaitForDevice());
   const StreamHold no_stream;
   return Stamp(block, &no_stream);

@@ -15,8 +15,8 @@ absl::StatusOr<StreamId> Captures::Check(Stream stream, PoolId pool_id) const {
     return absl::InvalidArgumentError(
         "a graph needs a pool from CreatePool: the default pool cannot be pinned");
   }
-  const StreamId id = parts_.heap.AttachedId(stream);
-  if (id == StreamId::kNone || IsForeign(id))
+  const StreamId id = parts_.heap.OwnId(stream);
+  if (id == StreamId::kNone)
     return absl::FailedPreconditionError("attach the stream before announcing its capture");
   UNFRAG_TRY(pool.CheckAwake());
   if (On(id)) return absl::FailedPreconditionError("the stream's capture was announced already");
@@ -27,7 +27,7 @@ void Captures::Begin(Stream stream, StreamId id, PoolId pool) {
   if (KeptMemory().owners.empty() && untied_release_ == 0) Flush(parts_.streams.now() - 1);
   parts_.streams.SetCapturing(true, id);
   captures_.push_back({stream, id, pool});
-  parts_.heap.Divert(+1);
+  parts_.heap.Divert(Diversion::kCapture, true);
   parts_.heap.ChangePool(pool, [](PoolRules& rules) { ++rules.captures; });
 }
 
@@ -38,15 +38,12 @@ absl::Status Captures::End(Stream stream) {
     return absl::FailedPreconditionError("no capture was announced on this stream");
   parts_.heap.ChangePool(capture->pool, [](PoolRules& rules) { --rules.captures; });
   graph_pools_[capture->pool] |= !capture->allocated;
-  kept_.owners = parts_.heap.Owners();
+  kept_.owners = parts_.heap.activity().owners;
   kept_.captured = parts_.streams.now();
-  parts_.heap.Divert(-1);
+  parts_.heap.Divert(Diversion::kCapture, captures_.size() > 1);
   parts_.streams.SetCapturing(captures_.size() > 1, capture->id);
   captures_.erase(capture);
-  if (!any()) {
-    tied_.clear();
-    older_blocks_.clear();
-  }
+  if (!any()) tied_.clear();
   return absl::OkStatus();
 }
 
@@ -65,10 +62,15 @@ absl::StatusOr<PoolId> Captures::Route(Stream stream, PoolId wanted) {
     UNFRAG_TRY(parts_.heap.FindGeneralPool(wanted).status());
     pool = wanted;
   }
-  if (!tied_.contains({info.id, pool})) {
-    UNFRAG_TRY(parts_.driver.TieToGraph(info.graph, parts_.heap.GraphToken(pool)));
-    NoteOlderBlocks(pool);
-    tied_.emplace(info.id, pool);
+  if (!tied_.contains({pool, info.id})) {
+    std::shared_ptr<void> token;
+    parts_.heap.ChangePool(pool, [&](PoolRules& rules) {
+      token = rules.graphs.lock();
+      if (token == nullptr) rules.graphs = token = std::make_shared<char>();
+      rules.captured = true;
+    });
+    UNFRAG_TRY(parts_.driver.TieToGraph(info.graph, std::move(token)));
+    tied_[{pool, info.id}] = BlocksInUse(pool);
     graph_pools_.try_emplace(pool);
     capture->allocated = true;
   }
@@ -77,8 +79,8 @@ absl::StatusOr<PoolId> Captures::Route(Stream stream, PoolId wanted) {
 
 bool Captures::PredatesCapture(PoolId pool, Range range) const {
   bool noted = false;
-  for (const auto& [id, blocks] : older_blocks_) {
-    if (id != pool) continue;
+  for (const auto& [tie, blocks] : tied_) {
+    if (tie.first != pool) continue;
     const auto next =
         absl::c_partition_point(blocks, [&](Range block) { return block.end <= range.begin; });
     if (next != blocks.end() && next->begin < range.end) return true;
@@ -87,16 +89,13 @@ bool Captures::PredatesCapture(PoolId pool, Range range) const {
   return !noted;
 }
 
-void Captures::NoteOlderBlocks(PoolId pool) {
+std::vector<Range> Captures::BlocksInUse(PoolId pool) const {
   std::vector<Range> blocks;
-  for (const RegionRecord& region : parts_.heap.Regions(pool)) {
-    for (const SpanRecord& span : region.spans) {
-      if (span.state == Span::State::kLive || !span.pending.UsableBy(span.pending.owner))
-        blocks.push_back(span.range);
-    }
+  for (const SpanRecord& span : parts_.heap.Spans(pool)) {
+    if (span.live() || !span.pending.UsableBy(span.pending.owner)) blocks.push_back(span.range);
   }
   absl::c_sort(blocks, [](Range a, Range b) { return a.begin < b.begin; });
-  older_blocks_.emplace_back(pool, std::move(blocks));
+  return blocks;
 }
 
 absl::Status Captures::Refuse(Stream stream, const char* action) const {
@@ -122,7 +121,7 @@ absl::StatusOr<Captures::Capture*> Captures::FindAnnounced(uint64_t capture) {
 
 Kept Captures::KeptMemory() {
   if (parts_.streams.any_foreign()) return {StreamSet::All(), kept_.since, kEndOfTime};
-  if (any()) return {parts_.heap.Owners(), kept_.since, kEndOfTime};
+  if (any()) return {parts_.heap.activity().owners, kept_.since, kEndOfTime};
   return AnyGraphLives() ? kept_ : Kept();
 }
 

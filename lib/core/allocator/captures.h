@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "lib/core/allocator/parts.h"
 
@@ -15,7 +14,7 @@ namespace unfrag::internal {
 // The captures that the program has announced, and the graphs that came of them.
 class Captures {
  public:
-  explicit Captures(const Parts& parts) : parts_(parts) {}
+  explicit Captures(Parts& parts) : parts_(parts) {}
 
   bool any() const { return !captures_.empty(); }
   bool On(StreamId stream) const;
@@ -53,15 +52,14 @@ class Captures {
     bool allocated = false;
   };
 
-  void NoteOlderBlocks(PoolId pool);
+  std::vector<Range> BlocksInUse(PoolId pool) const;
   absl::StatusOr<CaptureInfo> Ask(Stream stream) const;
   absl::StatusOr<Capture*> FindAnnounced(uint64_t capture);
 
-  const Parts& parts_;
+  Parts& parts_;
   std::vector<Capture> captures_;
-  // The pools that the graph of each capture pins already.
-  absl::flat_hash_set<std::pair<uint64_t, PoolId>> tied_;
-  std::vector<std::pair<PoolId, std::vector<Range>>> older_blocks_;  // By address.
+  // For each pool that a capture's graph pins already, the blocks that it had before, by address.
+  absl::btree_map<std::pair<PoolId, uint64_t>, std::vector<Range>> tied_;
   // For each pool of a capture, whether a graph allocated nothing, and so will not tell of its end.
   absl::btree_map<PoolId, bool> graph_pools_;
   Tick untied_release_ = 0;  // The last release of such a pool, until all work has passed it.

@@ -1,4 +1,4 @@
-// The core: its own life, and its streams.
+// The core: its own life.
 
 #include "lib/core/allocator/core.h"
 
@@ -68,7 +68,7 @@ absl::StatusOr<std::shared_ptr<Core>> Core::Create(Options options) {
   if (const std::string path = OrEnvironment(options.trace_path, "UNFRAG_TRACE", "");
       !MeansNone(path)) {
     UNFRAG_ASSIGN(std::unique_ptr<TraceWriter> trace, TraceWriter::Open(path, options.device));
-    core->journal_.SetTrace(std::move(trace));
+    core->parts_.journal.SetTrace(std::move(trace));
   }
   return core;
 }
@@ -78,18 +78,6 @@ void Core::Close(std::shared_ptr<Core> core) {
   // After a fork, its heap may be half-written.
   if (core->forked() || !core->backing()->Close()) KeepForever(std::move(core));
 }
-
-Core::Core(Options options, std::unique_ptr<Driver> driver, Granularities granularity,
-           Bytes device_bytes)
-    : options_(std::move(options)),
-      driver_(std::move(driver)),
-      streams_(*driver_, options_.reuse),
-      journal_(streams_, options_.history_events),
-      imports_(*driver_),
-      parts_{options_, *driver_, granularity, device_bytes, counters_,
-             streams_, journal_, heap_,       leases_},
-      heap_(parts_.small_kind(), parts_.large_kind(), streams_, journal_),
-      backing_(parts_) {}
 
 absl::Status Core::CheckUsable() const {
   if (forked()) {
@@ -102,52 +90,20 @@ absl::Status Core::CheckUsable() const {
 }
 
 absl::StatusOr<StreamHold> Core::Hold(Stream stream) {
-  const StreamId attached = heap_.AttachedId(stream);
-  if (attached != StreamId::kNone) return StreamHold(attached);
-  return StreamHold::OfRaw(streams_, stream);
+  const StreamId id = heap().AttachedId(stream);
+  return id != StreamId::kNone ? StreamHold(id) : parts_.streams.Hold(stream);
 }
 
 absl::StatusOr<StreamHold> Core::HoldUser(Stream stream) {
-  return IsForeign(heap_.AttachedId(stream)) ? StreamHold::OfRaw(streams_, stream) : Hold(stream);
-}
-
-void Core::AttachForeign(Stream stream) {
-  if (IsForeign(heap_.AttachedId(stream)) || streams_.ForeignId(stream) != StreamId::kNone) return;
-  const auto no_miss_meanwhile = backing();
-  const StreamId id = streams_.AttachForeign(stream);
-  if (heap_.AttachedId(stream) == StreamId::kNone) heap_.SetAttachedId(stream, id);
-}
-
-absl::Status Core::Attach(Stream stream) {
-  const auto attached = [&] {
-    const StreamId id = heap_.AttachedId(stream);
-    return id != StreamId::kNone && !IsForeign(id);
-  };
-  if (attached()) return absl::OkStatus();
-  const auto no_miss_meanwhile = backing();
-  if (attached()) return absl::OkStatus();
-  UNFRAG_ASSIGN(const StreamId id, streams_.Attach(stream));
-  heap_.SetAttachedId(stream, id);
-  return absl::OkStatus();
-}
-
-absl::Status Core::Detach(Stream stream) {
-  const auto locked = backing();
-  const StreamId id = heap_.AttachedId(stream);
-  if (id == StreamId::kNone || IsForeign(id))
-    return absl::InvalidArgumentError("the stream is not attached");
-  if (locked->captures().On(id))
-    return absl::FailedPreconditionError("call EndCapture before DetachStream");
-  UNFRAG_TRY(streams_.Detach(id));
-  heap_.SetAttachedId(stream, streams_.ForeignId(stream));
-  return absl::OkStatus();
+  const StreamId id = heap().OwnId(stream);
+  return id != StreamId::kNone ? StreamHold(id) : parts_.streams.Hold(stream);
 }
 
 void Core::Maintain(MaintenanceDue due) {
   if (const auto locked = due.all ? backing_.TryLock() : std::nullopt) {
     (*locked)->Maintain();
   } else if (!due.fence.empty()) {
-    streams_.FenceAttached(due.fence).IgnoreError();
+    parts_.streams.FenceAttached(due.fence).IgnoreError();
   }
 }
 

@@ -7,11 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "lib/core/allocator/backing.h"
-#include "lib/core/allocator/evictors.h"
-#include "lib/core/allocator/imports.h"
 #include "lib/core/allocator/parts.h"
 #include "lib/core/base/fork_watch.h"
-#include "lib/core/streams/stream_hold.h"
+#include "lib/core/streams/stream_tracker.h"
 #include "unfrag/allocator.h"
 
 namespace unfrag::internal {
@@ -26,28 +24,25 @@ class Core {
   static const std::shared_ptr<Core>& Of(Allocator& allocator) { return allocator.core_; }
 
   Core(Options options, std::unique_ptr<Driver> driver, Granularities granularity,
-       Bytes device_bytes);
+       Bytes device_bytes)
+      : driver_(std::move(driver)),
+        parts_{std::move(options), *driver_, granularity, device_bytes} {}
 
   // A forked child must touch no lock: its holder may be gone.
   bool forked() const { return process_.forked(); }
   absl::Status CheckUsable() const;
-  const Parts& parts() const { return parts_; }
-  Heap& heap() { return heap_; }
+  Parts& parts() { return parts_; }
+  Heap& heap() { return parts_.heap; }
   Synchronized<Backing>::Locked backing() { return backing_.Lock(); }
-  Synchronized<Imports>::Locked imports() { return imports_.Lock(); }
 
   absl::StatusOr<StreamHold> Hold(Stream stream);
   // For a stream that must get fences, even if it is foreign.
   absl::StatusOr<StreamHold> HoldUser(Stream stream);
-  absl::Status Attach(Stream stream);
-  void AttachForeign(Stream stream);
-  absl::Status Detach(Stream stream);
 
-  Evictors& evictors() { return evictors_; }
   // Runs `attempt` until it no longer asks for an eviction. It is given Request::eviction.
   template <typename Attempt>
   auto Evicting(Attempt attempt) {
-    for (Eviction eviction; evictors_.available(); eviction = {.done_before = true}) {
+    for (Eviction eviction; parts_.evictors.available(); eviction = {.done_before = true}) {
       auto result = attempt(&eviction);
       if (!eviction.wanted) return result;
       if (!Evict(*eviction.wanted)) break;
@@ -58,7 +53,7 @@ class Core {
   // With no stream, the block is ready for any.
   [[gnu::noinline]] absl::StatusOr<void*> Allocate(size_t bytes, std::optional<Stream> stream,
                                                    const AllocateOptions& options);
-  absl::Status AllocateAt(Address address, size_t bytes, Stream stream, PoolId id);
+
   // Makes a block of a span that the backing has served.
   void* Admit(Taken taken, uint64_t bytes, StreamHold& owner, const char* tag, uint8_t flags = 0);
 
@@ -68,7 +63,7 @@ class Core {
   absl::Status FreeSync(Address address);
   // What memory of `block` must wait for if it is given up now, in the order of `successor` or else
   // of the block's own stream. Fences the raw streams among those.
-  absl::StatusOr<Pending> Stamp(const BlockState& block, const StreamHold* successor = nullptr);
+  absl::StatusOr<Pending> Stamp(const SpanRecord& block, const StreamHold* successor = nullptr);
   // Ends a stamped block's life, or if the stamp failed, leaves it live. Not with the backing held.
   absl::Status EndFree(Address address, const absl::StatusOr<Pending>& pending);
   // Never waits for another thread's miss.
@@ -79,21 +74,13 @@ class Core {
                                        StreamHold& owner, const AllocateOptions& options,
                                        Eviction* eviction);
   bool Evict(const Shortage& shortage);
-  absl::StatusOr<Pending> StampAfterDeviceWait(const BlockState& block);
+  absl::StatusOr<Pending> StampAfterDeviceWait(const SpanRecord& block);
 
   const ForkWatch process_;
-  const Options options_;
   const std::unique_ptr<Driver> driver_;
   std::atomic<bool> closed_ = false;
-  Counters counters_;
-  StreamTracker streams_;
-  Journal journal_;
-  Synchronized<Leases> leases_;
-  Synchronized<Imports> imports_;
-  const Parts parts_;
-  Heap heap_;
-  Synchronized<Backing> backing_;
-  Evictors evictors_;
+  Parts parts_;
+  Synchronized<Backing> backing_{parts_};
 };
 
 // For what it would be unsafe to destroy.

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "lib/core/allocator/usage.h"
 #include "lib/core/base/status.h"
 
 namespace unfrag::internal {
 
-Miss::Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, Captures& captures,
-           const FootprintPolicy& policy, const Request& request)
+Miss::Miss(Parts& parts, ChunkStore& chunks, Settler& settler, Captures& captures,
+           FootprintPolicy& policy, const Request& request)
     : parts_(parts),
       chunks_(chunks),
       settler_(settler),
@@ -17,12 +16,11 @@ Miss::Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, Captures& c
       request_(request),
       first_arena_(request.arena),
       first_new_chunk_(chunks.table().next_serial()),
-
-      hits_(parts.heap),
-      remapper_(parts, chunks, request_, progress_, hits_),
+      remapper_(parts, chunks, policy, request_, progress_),
       waiter_(parts, chunks.table(), request_, progress_) {}
 
 Miss::~Miss() {
+  parts_.heap.Divert(Diversion::kContestedMiss, false);
   const auto& spares = chunks_.table().spares();
   std::vector<const Chunk*> unused;
   std::for_each(spares.lower_bound(first_new_chunk_), spares.end(),
@@ -52,11 +50,9 @@ bool Miss::ReuseFree() {
     if (const Address* at = std::get_if<Address>(&request_.target))
       UNFRAG_TRY(waiter_.WaitFor(Range::At(*at, request_.size)));
     if (TakeFreeRange(request_.arena)) return true;
-    if (request_.arena.kind == parts_.large_kind()) {
-      for (const ArenaRef other : parts_.heap.ArenasOf(request_.pool.id)) {
-        if (other != request_.arena && other.kind == parts_.regrowth_kind())
-          return TakeFreeRange(other);
-      }
+    for (const ArenaRef other : request_.pool.arenas) {
+      const bool regrowth = other.kind == parts_.regrowth_kind() && other != request_.arena;
+      if (regrowth && request_.arena.kind == parts_.large_kind()) return TakeFreeRange(other);
     }
     return progress_.capturing && request_.pool.pinned() ? ReuseJoined() : false;
   };
@@ -89,13 +85,13 @@ bool Miss::Enter(Room room) {
     return request_.arena != first_arena_;
   }
   if (room == Room::kHost) {
-    hits_.Set(false);  // Host chunks take long to make.
+    parts_.heap.Divert(Diversion::kContestedMiss, false);  // Host chunks take long to make.
     request_.arena = parts_.heap.ArenaOfKind(request_.pool.id, parts_.host_kind());
   } else if ((room == Room::kWholeDevice || policy_.ran_short()) && chooses_arena()) {
     // At the very limit, another arena may still have a gap, or chunks that are small enough.
-    untried_arenas_ = parts_.heap.ArenasOf(request_.pool.id);
-    std::erase_if(untried_arenas_,
-                  [&](ArenaRef arena) { return arena == first_arena_ || arena.kind.on_host(); });
+    for (const ArenaRef arena : request_.pool.arenas) {
+      if (arena != first_arena_ && !arena.kind.on_host()) untried_arenas_.push_back(arena);
+    }
   }
   return true;
 }
@@ -126,7 +122,7 @@ bool Miss::Trade(Bytes keep, Trading trading) {
 }
 
 bool Miss::WaitOnHost() {
-  const Bytes freed = parts_.heap.AllFreed();
+  const Bytes freed = parts_.heap.activity().freed;
   if (progress_.capturing || freed_at_host_wait_ == freed) return false;
   // The wait lets go of what graphs may touch, which a framework does only on a full device.
   if (room_ == Room::kOutsideReserve && !policy_.ran_short() && captures_.AnyGraphLives())
@@ -134,7 +130,8 @@ bool Miss::WaitOnHost() {
   const ArenaFigures arena = parts_.heap.Measure(request_.arena, request_.stream);
   const bool all_usable = arena.backed == arena.live + arena.settled + arena.own;
   if (all_usable && request_.size > Obtainable() && request_.anywhere()) return false;
-  if (std::exchange(freed_at_host_wait_, freed)) hits_.Set(true);
+  if (std::exchange(freed_at_host_wait_, freed))
+    parts_.heap.Divert(Diversion::kContestedMiss, true);
   return Try([&]() -> absl::StatusOr<bool> {
     UNFRAG_ASSIGN(progress_, settler_.WaitAndFlush(request_.stream));
     return MeasureCapacity();
@@ -163,24 +160,32 @@ void Miss::SetContended(std::optional<Bytes> bytes_per_poll) {
 
 MissFigures Miss::Figures() {
   const ArenaFigures arena = parts_.heap.Measure(request_.arena, request_.stream);
-  const auto [live, peak] = parts_.heap.LiveAndPeak();
-  return {
-      .size = request_.size,
-      .chunk = request_.arena.chunk_size(),
-      .held = held(),
-      .capacity = Limit(),
-      .peak_live = std::max(peak, live + request_.size),
-      .others_free = arena.backed.Beyond(arena.live + arena.settled + arena.blocked + arena.own),
-      .capturing = progress_.capturing,
-      .contended = arena.contended};
+  const Activity job = parts_.heap.activity();
+  // What other threads have freed since the poll is no sign that their streams lag.
+  const Bytes others_free =
+      arena.oldest_tick > progress_.fenced
+          ? Bytes()
+          : arena.backed.Beyond(arena.live + arena.settled + arena.blocked + arena.own);
+  return {.size = request_.size,
+          .chunk = request_.arena.chunk_size(),
+          .held = held(),
+          .capacity = Limit(),
+          .peak_live = std::max(job.peak, job.live + request_.size),
+          .others_free = others_free,
+          .missing = remapper_.missing(),
+          .capturing = progress_.capturing,
+          .contended = arena.contended};
 }
 
 Marks Miss::Decide() {
   // Host chunks are dear to make, and no mark applies to them.
   if (room_ == Room::kHost) return {.remap_above = Bytes()};
   if (request_.prefer_growth) return {};
-  return AskPolicy(parts_, policy_, chunks_.physical(), request_.bytes,
-                   parts_.heap.Measure(request_.arena).blocked);
+  const Marks marks =
+      policy_.Decide(parts_.heap.activity(), chunks_.physical(), Bytes(request_.bytes),
+                     parts_.heap.Measure(request_.arena).blocked);
+  parts_.heap.MaintainEagerly(marks.maintain_eagerly);
+  return marks;
 }
 
 bool Miss::Hopeless() {
@@ -211,7 +216,7 @@ absl::StatusOr<bool> Miss::ReuseJoined() {
   };
   StreamSet users;
   for (const Vacancy& span :
-       parts_.heap.Copy(request_.arena, {.pending = Bytes(), .blocked_only = true})) {
+       parts_.heap.Copy(request_.arena, {.pending = Bytes(), .usable_by = Lanes::kNobody})) {
     if (only_in_graph(span.range, span.pending)) users |= span.pending.streams;
   }
   if (users.empty()) return false;
@@ -241,10 +246,11 @@ Bytes Miss::Limit() const {
 
 // Whether their work has ended or not, and with those that destroyed graphs are about to give up.
 Bytes Miss::FreeChunkBytes(Location location) const {
-  Bytes free = CountFreeChunks(parts_.heap, chunks_.table(), location).all();
+  Bytes free = Reclaimer(parts_, chunks_).CountFree(location).all();
   if (location == Location::kHost || progress_.capturing) return free;
-  for (const PoolId pool : captures_.DepartingPools()) {
-    for (const ArenaRef arena : parts_.heap.ArenasOf(pool)) {
+  for (const PoolId id : captures_.DepartingPools()) {
+    const PoolRules pool = *parts_.heap.FindPool(id);
+    for (const ArenaRef arena : pool.arenas) {
       const ArenaFigures figures = parts_.heap.Measure(arena);
       free += figures.backed - figures.live;
     }

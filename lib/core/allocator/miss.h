@@ -15,8 +15,8 @@ namespace unfrag::internal {
 // Carries out the steps that the ladder takes for one request.
 class Miss final : public MissSteps {
  public:
-  Miss(const Parts& parts, ChunkStore& chunks, Settler& settler, Captures& captures,
-       const FootprintPolicy& policy, const Request& request);
+  Miss(Parts& parts, ChunkStore& chunks, Settler& settler, Captures& captures,
+       FootprintPolicy& policy, const Request& request);
   // Releases the chunks that it created in vain.
   ~Miss() override;
   Miss(const Miss&) = delete;
@@ -35,7 +35,7 @@ class Miss final : public MissSteps {
   void SetContended(std::optional<Bytes> bytes_per_poll) override;
   MissFigures Figures() override;
   Marks Decide() override;
-  Bytes Missing() override { return remapper_.missing(); }
+
   bool Hopeless() override;
 
   // The first driver call that failed. No step does anything after it.
@@ -60,17 +60,17 @@ class Miss final : public MissSteps {
     return request_.anywhere() && request_.pool.purpose == PoolRules::Purpose::kGeneral;
   }
 
-  const Parts& parts_;
+  Parts& parts_;
   ChunkStore& chunks_;
   Settler& settler_;
   Captures& captures_;
-  const FootprintPolicy& policy_;
+  FootprintPolicy& policy_;
   Request request_;  // With the arena that is being tried.
   const ArenaRef first_arena_;
   const uint64_t first_new_chunk_;
   // Until the first poll, as careful as during a capture.
   StreamProgress progress_ = {.capturing = true};
-  HitStopper hits_;
+
   Remapper remapper_;
   StreamWaiter waiter_;
   Room room_ = Room::kOutsideReserve;

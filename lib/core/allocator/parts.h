@@ -6,8 +6,9 @@
 #include <variant>
 #include <vector>
 
+#include "lib/core/allocator/evictors.h"
+#include "lib/core/allocator/imports.h"
 #include "lib/core/allocator/leases.h"
-#include "lib/core/base/counters.h"
 #include "lib/core/base/locks.h"
 #include "lib/core/driver/capabilities.h"
 #include "lib/core/driver/driver.h"
@@ -38,16 +39,23 @@ struct Parts {
   }
 
   ChunkKind host_kind() const { return {granularity.host, Location::kHost}; }
+  Stats stats() {
+    Stats all = *counters.Lock();
+    heap.ReadCounters(all);
+    return all;
+  }
 
-  const Options& options;
+  const Options options;
   const Driver& driver;
   const Granularities granularity;
   const Bytes device_bytes;
-  Counters& counters;
-  StreamTracker& streams;
-  Journal& journal;
-  Heap& heap;
-  Synchronized<Leases>& leases;
+  Synchronized<Stats> counters{};  // Those that hits never change.
+  StreamTracker streams{driver, options.reuse};
+  Journal journal{streams, options.history_events};
+  Heap heap{small_kind(), large_kind(), streams, journal};
+  Synchronized<Leases> leases{};
+  Synchronized<Imports> imports{driver};
+  Evictors evictors{};
 };
 
 // Lasts through all the tries of one request.
@@ -62,23 +70,16 @@ struct Request : Shape {
   // Instead of a block: slots of a sleeping arena to back.
   using Slots = std::vector<Address>;
 
-  Request(Shape shape, PoolRules pool, ArenaRef arena, uint64_t bytes, bool prefer_growth = false)
-      : Shape(shape),
-        pool(std::move(pool)),
-        arena(arena),
-        bytes(bytes),
-        prefer_growth(prefer_growth) {}
-
   bool anywhere() const { return std::holds_alternative<Anywhere>(target); }
 
   PoolRules pool;
   ArenaRef arena;
-  bool no_overflow = false;
-  // If not null, a request that needs an eviction fails, and says so here.
-  Eviction* eviction = nullptr;
   uint64_t bytes = 0;  // As the host asked.
   std::variant<Anywhere, Address, Slots> target;
-  bool prefer_growth;  // Whatever the policy says.
+  // If not null, a request that needs an eviction fails, and says so here.
+  Eviction* eviction = nullptr;
+  bool no_overflow = false;
+  bool prefer_growth = false;  // Whatever the policy says.
 };
 
 }  // namespace unfrag::internal

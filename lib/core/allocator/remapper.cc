@@ -21,12 +21,13 @@ Bytes ChunksNeeded(const Request& request) {
 }  // namespace
 
 absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
+  const Location location = request_.arena.kind.location;
   for (bool region_added = false;;) {
-    const Bytes physical = chunks_.held(request_.arena.kind.location);
-    const Bytes most = std::min(limit, ceiling()).Beyond(physical);
-    UNFRAG_ASSIGN(const std::optional<Claimed> claimed,
-                  Prepare({.growth = {std::min(most, remap_above.Beyond(physical)), most}}));
-    if (!claimed) {
+    const Bytes held = chunks_.held(location);
+    const Bytes most = std::min(limit, ceiling()).Beyond(held);
+    UNFRAG_ASSIGN(std::optional<Plan> plan,
+                  PlanAndClaim({.growth = {std::min(most, remap_above.Beyond(held)), most}}));
+    if (!plan) {
       const bool lacks_only_addresses = missing_ <= most && request_.anywhere();
       if (!lacks_only_addresses || std::exchange(region_added, true)) return false;
       address_error_ = AddRegion();
@@ -34,36 +35,40 @@ absl::StatusOr<bool> Remapper::Map(Bytes remap_above, Bytes limit) {
       continue;
     }
 
-    Transaction transaction(claimed->plan, request_.arena.kind, chunks_);
-    absl::Status status = Complete(*claimed, transaction);
-    if (status.ok()) return true;
+    // After a failure the chunks stay as spares, and the mappings as aliases. The next plan needs
+    // them too, and the driver may have refused only the last of hundreds.
+    const absl::Status created = CreateChunks(*plan);
+    absl::Status status = created.ok() ? MapChunks(*plan) : created;
+    if (status.ok()) {
+      Commit(*plan);
+      return true;
+    }
+    if (plan->first != nullptr) parts_.heap.Unclaim(request_.arena, plan->first, plan->claim);
     if (!absl::IsResourceExhausted(status)) return status;
     driver_refusal_ = status;
     // Someone else took the memory, or the page tables need some (rule 31).
-    if (!transaction.has_all_chunks()) {
-      StopGrowing(request_.arena.kind.location);
+    if (!created.ok()) {
+      StopGrowing(location);
     } else if (!MakeRoomForPageTables()) {
       return false;
     }
   }
 }
 
-absl::StatusOr<std::optional<Remapper::Claimed>> Remapper::Prepare(Search search) {
+absl::StatusOr<std::optional<Plan>> Remapper::PlanAndClaim(Search search) {
   for (int conflicts = 0;;) {
     UNFRAG_ASSIGN(std::optional<Plan> plan, MakePlan(search));
-    if (!plan && search.cut_short) {
+    if (!plan && std::exchange(search.cut_short, false)) {
       search.most_spans = SIZE_MAX;
-      search.cut_short = false;
-      continue;
-    }
-    if (!plan) return std::nullopt;
-    if (const std::optional<Span*> first = parts_.heap.Claim(
-            request_.arena, plan->hint, plan->Claimed(request_.arena.chunk_size()), request_.stream,
-            plan->evictions, taker())) {
+    } else if (!plan) {
+      return plan;
+    } else if (parts_.heap.Claim(request_.arena, plan->first, plan->claim, request_.stream,
+                                 plan->evictions, taker())) {
       Reclaimer(parts_, chunks_).MoveOut(plan->evictions, request_.stream);
-      return Claimed{*std::move(plan), *first};
+      return plan;
+    } else if (++conflicts == kMostConflicts) {
+      parts_.heap.Divert(Diversion::kContestedMiss, true);
     }
-    if (++conflicts == kMostConflicts) hits_.Set(true);
   }
 }
 
@@ -81,11 +86,12 @@ absl::StatusOr<std::optional<Plan>> Remapper::MakePlan(Search& search) {
                 at != nullptr ? CopyUnder(Range::At(*at, request_.size)) : CopyAroundHoles(search));
   std::erase_if(vacancies,
                 [&](const Vacancy& span) { return !span.pending.UsableBy(request_.stream); });
-  const Scene scene = {request_.arena.chunk_size(), vacancies, chunks_.table(), donors, progress_};
+  const Scene scene = {
+      request_.arena.chunk_size(), vacancies, chunks_.table(), donors, progress_, search.growth};
   if (const auto* slots = std::get_if<Request::Slots>(&request_.target))
-    return PlanFills(scene, *slots, {}, search.growth);
-  if (at != nullptr) return PlanAt(scene, Range::At(*at, request_.size), search.growth);
-  return PlanCheapest(scene, FindWindows(scene, request_.size, request_.alignment), search.growth);
+    return PlanFills(scene, *slots, {});
+  if (at != nullptr) return PlanAt(scene, Range::At(*at, request_.size));
+  return PlanAnywhere(scene, request_.size, request_.alignment);
 }
 
 Donors Remapper::GatherDonors(Search& search) const {
@@ -145,34 +151,43 @@ absl::StatusOr<std::vector<Vacancy>> Remapper::CopyUnder(Range block) const {
   return absl::InvalidArgumentError("the range is not free, or not all within the pool");
 }
 
-absl::Status Remapper::Complete(const Claimed& claimed, Transaction& transaction) {
-  const ArenaRef arena = request_.arena;
-  const Range range = claimed.plan.Claimed(arena.chunk_size());
-  if (absl::Status status = transaction.Map(parts_.streams.now()); !status.ok()) {
-    // The donors stay spare. They return to their addresses with no driver call.
-    if (claimed.first != nullptr) parts_.heap.Unclaim(arena, claimed.first, range);
-    return status;
+absl::Status Remapper::CreateChunks(Plan& plan) {
+  for (Fill& fill : plan.fills) {
+    if (fill.source != Fill::Source::kCreated) continue;
+    UNFRAG_ASSIGN(fill.chunk, chunks_.Create(request_.arena.kind));
   }
-  const std::pair<Pending, Pending> ends = transaction.Commit();
-  NoteFills(claimed.plan);
-  block_ = {arena};
-  if (claimed.first != nullptr)
-    block_ = parts_.heap.MakeLive(arena, claimed.first, range, claimed.plan.block, ends);
-  churn_ += transaction.churn();
   return absl::OkStatus();
 }
 
+absl::Status Remapper::MapChunks(const Plan& plan) {
+  for (const Fill& fill : plan.fills) {
+    if (fill.source == Fill::Source::kRevived) continue;
+    if (chunks_.table().aliases().contains(fill.slot)) UNFRAG_TRY(chunks_.Unmap(fill.slot));
+    UNFRAG_TRY(chunks_.Map(fill.slot, fill.chunk, parts_.streams.now()));
+    if (fill.source == Fill::Source::kMoved) policy_.NoteChurn(fill.chunk->kind.size);
+  }
+  return absl::OkStatus();
+}
+
+void Remapper::Commit(const Plan& plan) {
+  const ArenaRef arena = request_.arena;
+  std::vector<Pending> work;
+  for (const Fill& fill : plan.fills) work.push_back(chunks_.table().MoveIn(fill.slot));
+  if (!arena.kind.on_host()) NoteFills(plan);
+  if (work.empty()) work.emplace_back();
+  if (plan.first != nullptr)
+    block_ = parts_.heap.MakeLive(arena, plan.first, plan.claim, plan.block,
+                                  {work.front(), work.back()});
+}
+
 void Remapper::NoteFills(const Plan& plan) const {
-  if (request_.arena.kind.on_host()) return;
+  const auto created = [](const Fill& fill) { return fill.source == Fill::Source::kCreated; };
   for (auto fill = plan.fills.begin(); fill != plan.fills.end();) {
-    const bool grown = fill->chunk == nullptr;
+    const bool grown = created(*fill);
     Range run = {fill->slot, fill->slot};
-    for (; fill != plan.fills.end() && fill->slot == run.end && (fill->chunk == nullptr) == grown;
-         ++fill) {
+    for (; fill != plan.fills.end() && fill->slot == run.end && created(*fill) == grown; ++fill)
       run.end += request_.arena.chunk_size();
-    }
-    if (!grown)
-      parts_.counters.Update([&](Stats& stats) { stats.remapped_bytes += run.size().count(); });
+    if (!grown) parts_.counters.Lock()->remapped_bytes += run.size().count();
     parts_.journal.Add(grown ? Event::Kind::kGrow : Event::Kind::kRemap, run, request_.stream,
                        request_.pool.id);
   }
@@ -186,10 +201,9 @@ absl::Status Remapper::AddRegion() {
       PreferredRegionSize({.kind = arena.kind,
                            .default_pool = arena.pool == PoolId::kDefault,
                            .pinned = request_.pool.pinned(),
-
                            .block = request_.size,
                            .reserved = parts_.heap.Measure(arena).reserved,
-                           .all_reserved = Bytes(parts_.counters.Read().address_bytes),
+                           .all_reserved = Bytes(parts_.counters.Lock()->address_bytes),
                            .device = parts_.device_bytes});
   absl::StatusOr<Range> range = chunks_.Reserve(least, preferred, arena.chunk_size());
   if (!range.ok() && !progress_.capturing &&
@@ -206,7 +220,7 @@ bool Remapper::MakeRoomForPageTables() {
   Reclaimer reclaimer(parts_, chunks_);
   const size_t aliases = chunks_.table().aliases().size();
   if (!std::exchange(aliases_retired_, true)) {
-    reclaimer.RetireAliases(progress_, 0).IgnoreError();
+    reclaimer.RetireAliases(progress_).IgnoreError();
     if (chunks_.table().aliases().size() < aliases) return true;
   }
   const Bytes held = chunks_.physical();

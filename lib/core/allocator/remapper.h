@@ -8,8 +8,7 @@
 #include "absl/status/statusor.h"
 #include "lib/core/allocator/parts.h"
 #include "lib/core/allocator/reclaimer.h"
-#include "lib/core/compaction/transaction.h"
-#include "lib/core/heap/hit_stopper.h"
+#include "lib/core/compaction/plan.h"
 #include "lib/core/policy/tuning.h"
 
 namespace unfrag::internal {
@@ -18,9 +17,9 @@ namespace unfrag::internal {
 // elsewhere, and new chunks. Lives for one miss.
 class Remapper {
  public:
-  Remapper(const Parts& parts, ChunkStore& chunks, const Request& request,
-           const StreamProgress& progress, HitStopper& hits)
-      : parts_(parts), chunks_(chunks), request_(request), progress_(progress), hits_(hits) {}
+  Remapper(Parts& parts, ChunkStore& chunks, FootprintPolicy& policy, const Request& request,
+           const StreamProgress& progress)
+      : parts_(parts), chunks_(chunks), policy_(policy), request_(request), progress_(progress) {}
 
   // As MissSteps::Map says. False if that is not enough.
   absl::StatusOr<bool> Map(Bytes remap_above, Bytes limit);
@@ -30,30 +29,27 @@ class Remapper {
   Taken block() const { return block_; }
   // The new chunks that the last Map needed.
   Bytes missing() const { return missing_; }
-  Bytes churn() const { return churn_; }
+
   const absl::Status& address_error() const { return address_error_; }
   const absl::Status& driver_refusal() const { return driver_refusal_; }
 
  private:
-  // A plan whose addresses and donors no hit can take any more.
-  struct Claimed {
-    Plan plan;
-    Span* first = nullptr;
-  };
-
   struct Search {
     Growth growth;
     size_t most_spans = kSpansPerPlan;
     bool cut_short = false;  // Set if there were more.
   };
 
-  absl::StatusOr<std::optional<Claimed>> Prepare(Search search);
+  // A plan whose addresses and donors no hit can take any more.
+  absl::StatusOr<std::optional<Plan>> PlanAndClaim(Search search);
   absl::StatusOr<std::optional<Plan>> MakePlan(Search& search);
   Donors GatherDonors(Search& search) const;
   std::vector<Vacancy> CopyAroundHoles(Search& search) const;
   absl::StatusOr<std::vector<Vacancy>> CopyUnder(Range block) const;
 
-  absl::Status Complete(const Claimed& claimed, Transaction& transaction);
+  absl::Status CreateChunks(Plan& plan);
+  absl::Status MapChunks(const Plan& plan);
+  void Commit(const Plan& plan);
   void NoteFills(const Plan& plan) const;
   absl::Status AddRegion();
   StreamId taker() const;
@@ -62,19 +58,19 @@ class Remapper {
   }
   bool MakeRoomForPageTables();
 
-  const Parts& parts_;
+  Parts& parts_;
   ChunkStore& chunks_;
+  FootprintPolicy& policy_;
   const Request& request_;
   const StreamProgress& progress_;
-  HitStopper& hits_;
+
   Taken block_;
   // By location: where the driver refused, whatever it had promised (rule 15).
   std::array<Bytes, 2> ceilings_ = {Bytes(kUnlimited), Bytes(kUnlimited)};
   Bytes freed_for_page_tables_;
   Bytes missing_;
-  Bytes churn_;
-  bool aliases_retired_ = false;
 
+  bool aliases_retired_ = false;
   absl::Status address_error_;
   absl::Status driver_refusal_;
 };

@@ -12,8 +12,7 @@
 namespace unfrag::internal {
 
 absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
-  parts_.counters.Update([](Stats& stats) { ++stats.misses; });
-
+  ++parts_.counters.Lock()->misses;
   const Bytes held = chunks_.physical();
   const Situation::Overflow overflow = OverflowFor(request);
   const bool may_overflow =
@@ -34,7 +33,6 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
   const Ladder::Outcome outcome = Ladder(*miss, job).Climb();
   UNFRAG_TRY(miss->status());
   if (job.poll_first) policy_.NotePolledMiss(held, chunks_.physical());
-  policy_.NoteChurn(miss->remapper().churn());
 
   watching_reserve_ |= miss->tight();
   if (outcome == Ladder::Outcome::kOver) {
@@ -57,9 +55,9 @@ absl::StatusOr<Taken> Backing::ServeMiss(const Request& request) {
 
 absl::Status Backing::OutOfMemory(uint64_t bytes, StreamId stream, const absl::Status& detail,
                                   Situation::Overflow overflow) {
-  parts_.counters.Update([](Stats& stats) { ++stats.failures; });
+  ++parts_.counters.Lock()->failures;
   parts_.journal.Add(Event::Kind::kOutOfMemory, Range::At(Address(), Bytes(bytes)), stream);
-  UNFRAG_ASSIGN(Situation situation, DescribeFor(stream));
+  UNFRAG_ASSIGN(Situation situation, SituationFor(stream));
   if (overflow != Situation::Overflow::kOff || HostCouldHold(parts_.driver, Bytes(bytes)))
     situation.overflow = overflow;
   parts_.journal.AddCapacity(situation.usage.capacity_bytes);
@@ -82,11 +80,11 @@ Situation::Overflow Backing::OverflowFor(const Request& request) const {
 
 void Backing::NoteHostBlock(const Request& request, Address address) {
   parts_.heap.MaintainAtLeastEvery(parts_.device_bytes);
-  policy_.NoteHostBlock(parts_.heap.AllFreed());
+  policy_.NoteHostBlock(parts_.heap.activity().freed);
   if (request.arena.kind.on_host()) return;  // It was asked for.
   policy_.NoteShortage();
   std::atomic_ref(overflows_in_process).fetch_add(1, std::memory_order_relaxed);
-  parts_.counters.Update([&](Stats& stats) { stats.overflowed_bytes += request.bytes; });
+  parts_.counters.Lock()->overflowed_bytes += request.bytes;
   parts_.journal.Add(Event::Kind::kOverflow, Range::At(address, Bytes(request.bytes)),
                      request.stream, request.pool.id);
 }
@@ -102,14 +100,15 @@ absl::Status Backing::Reserve(Bytes bytes) {
   const absl::Cleanup free_all = [&] {
     for (const Taken block : taken) parts_.heap.Return(block);
   };
-  for (const Bytes block_size : {kMaxBytes, kBlockStep}) {
+  const PoolRules pool = *parts_.heap.FindPool(PoolId::kDefault);
+  for (const ArenaRef arena : {pool.ArenaFor(kMaxBytes), pool.ArenaFor(kBlockStep)}) {
     while (true) {
-      const ArenaRef arena = parts_.heap.ArenaFor(PoolId::kDefault, block_size);
       const Bytes held = chunks_.physical();
       const Bytes size = std::min(bytes.Beyond(held).RoundUp(arena.chunk_size()),
                                   capacity.Beyond(held).RoundDown(arena.chunk_size()));
       if (size.empty()) break;
-      const Request request({size}, PoolRules(), arena, size.count(), /*prefer_growth=*/true);
+      Request request = {{size}, pool, arena, size.count()};
+      request.prefer_growth = true;
       UNFRAG_ASSIGN(const Taken block, ServeMiss(request));
       taken.push_back(block);
     }
@@ -123,38 +122,26 @@ absl::StatusOr<Range> Backing::ReserveAddresses(ArenaRef arena, Bytes size) {
 }
 
 // Any chunk that cannot be released now stays as a spare.
-void Backing::Unback(PoolId pool, const Pending& pending) {
-  std::vector<const Chunk*> chunks;
-  for (const RegionRecord& region : parts_.heap.Regions(pool)) {
-    chunks_.table().ListHomes(region.slots, chunks);
-    chunks_.table().MoveOut(region.slots, pending);
+void Backing::Unback(const PoolRules& pool, const Pending& pending) {
+  std::vector<Vacancy> slots;
+  for (const ArenaRef arena : pool.arenas) {
+    for (const Address slot : parts_.heap.BackedSlots(arena)) {
+      if (chunks_.table().homes().contains(slot))
+        slots.push_back({arena, nullptr, Range::At(slot, arena.chunk_size()), pending});
+    }
   }
-  for (const Chunk* chunk : chunks) {
-    if (chunk->kind.on_host()) continue;
-    parts_.journal.Add(Event::Kind::kVacate, Range::At(chunk->aliases.back(), chunk->kind.size),
-                       StreamId::kNone, pool);
-  }
+  const std::vector<const Chunk*> chunks = reclaimer_.MoveOut(slots);
   if (pending.settled()) reclaimer_.ReleaseSpares(chunks).IgnoreError();
 }
 
 absl::Status Backing::Back(const PoolRules& pool) {
-  for (const ArenaRef arena : parts_.heap.ArenasOf(pool.id)) {
+  for (const ArenaRef arena : pool.arenas) {
     // A graph needs its free addresses too. Any other pool needs only its blocks.
     if (!pool.pinned()) parts_.heap.EvictSettled(arena);
-    Request::Slots slots;
-    for (const RegionRecord& region : parts_.heap.Regions(pool.id)) {
-      if (region.arena != arena) continue;
-      const std::vector<Address> backed = region.BackedSlots();
-      slots.insert(slots.end(), backed.begin(), backed.end());
-    }
+    const Request::Slots slots = parts_.heap.BackedSlots(arena);
     if (slots.empty()) continue;
     const Bytes size = arena.chunk_size() * slots.size();
-    Request request({size}, pool, arena, size.count());
-    request.target = std::move(slots);
-    if (absl::Status status = ServeMiss(request).status(); !status.ok()) {
-      Unback(pool.id, {});
-      return status;
-    }
+    UNFRAG_TRY(ServeMiss({{size}, pool, arena, size.count(), slots}).status());
   }
   return absl::OkStatus();
 }

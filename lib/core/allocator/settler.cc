@@ -23,16 +23,15 @@ absl::StatusOr<StreamProgress> Settler::Poll(StreamId viewer, Settling settling)
   for (const Address block : ended) parts_.heap.EndExport(block);
   UNFRAG_ASSIGN(const StreamProgress progress, Fence(viewer, settling));
   parts_.heap.NotePoll();
-  const std::vector<ListedArena> arenas = parts_.heap.ListedArenas();
+  const auto arenas = parts_.heap.ListedArenas();
   Settle(arenas, progress, viewer, settling);
   if (progress.capturing) return progress;
 
   // These can wait, so their failure must not fail a request. Trim reports it.
   Reclaimer reclaimer(parts_, chunks_);
   reclaimer.RemoveDeadPools(arenas, progress).IgnoreError();
-  const size_t most_aliases = MostAliases(chunks_.table().chunks().size());
-  if (chunks_.table().aliases().size() > most_aliases)
-    reclaimer.RetireAliases(progress, most_aliases - most_aliases / 4).IgnoreError();
+  if (chunks_.table().aliases().size() > MostAliases(chunks_.table().chunks().size()))
+    reclaimer.RetireAliases(progress).IgnoreError();
   return progress;
 }
 
@@ -68,7 +67,7 @@ absl::StatusOr<StreamProgress> Settler::Flush(StreamId viewer) {
 // A fence on the whole device would end a capture that nobody announced. So a program that uses one
 // stream and one pool never gets one: its memory has nowhere else to go.
 bool Settler::WantedElsewhere(StreamId viewer) {
-  const StreamSet owners = parts_.heap.Owners();
+  const StreamSet owners = parts_.heap.activity().owners;
   StreamSet takers = owners;
   if (viewer != StreamId::kNone) takers |= StreamSet(viewer);
   if (takers.size() > 1 && !captures_.KeptMemory().owners.Includes(owners)) return true;
@@ -77,7 +76,7 @@ bool Settler::WantedElsewhere(StreamId viewer) {
   });
 }
 
-void Settler::Settle(const std::vector<ListedArena>& arenas, const StreamProgress& progress,
+void Settler::Settle(absl::Span<const ListedArena> arenas, const StreamProgress& progress,
                      StreamId viewer, Settling settling) {
   const bool shared = settling == Settling::kEverything || settling == Settling::kAfterWait ||
                       parts_.options.reuse != Reuse::kSameStream;
@@ -127,7 +126,7 @@ absl::Status Settler::AwaitDepartingGraphs() {
 }
 
 void Settler::NoteHostWait() {
-  parts_.counters.Update([](Stats& stats) { ++stats.host_waits; });
+  ++parts_.counters.Lock()->host_waits;
   parts_.journal.Add(Event::Kind::kHostWait);
 }
 

@@ -22,7 +22,7 @@ class Settler {
     kAfterWait,   // The same, where the host has just waited, and so needs no fence.
   };
 
-  Settler(const Parts& parts, ChunkStore& chunks, Captures& captures)
+  Settler(Parts& parts, ChunkStore& chunks, Captures& captures)
       : parts_(parts), chunks_(chunks), captures_(captures) {}
 
   // Only fences the streams, and finds out how far they have come.
@@ -41,12 +41,12 @@ class Settler {
 
  private:
   bool WantedElsewhere(StreamId viewer);
-  void Settle(const std::vector<ListedArena>& arenas, const StreamProgress& progress,
-              StreamId viewer, Settling settling);
+  void Settle(absl::Span<const ListedArena> arenas, const StreamProgress& progress, StreamId viewer,
+              Settling settling);
   absl::Status AwaitDepartingGraphs();
   void NoteHostWait();
 
-  const Parts& parts_;
+  Parts& parts_;
   ChunkStore& chunks_;
   Captures& captures_;
   Tick device_waited_through_ = 0;

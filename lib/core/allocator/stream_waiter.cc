@@ -9,7 +9,7 @@ namespace unfrag::internal {
 
 absl::StatusOr<bool> StreamWaiter::WaitForRange() {
   if (!request_.anywhere()) return false;
-  const Bytes size = request_.size + request_.alignment - kBlockStep;
+  const Bytes size = request_.padded();
   // The best fit, or a small block would keep cutting into the span that a large one needs.
   const auto rank = [](const Vacancy& span) {
     return std::pair(span.range.size(), span.pending.tick);
@@ -100,7 +100,7 @@ absl::Status StreamWaiter::OrderAfter(std::vector<Pending> work) {
   for (const Pending& part : work) {
     UNFRAG_ASSIGN(const bool waited, parts_.streams.OrderAfter(request_.stream, part));
     if (!waited || std::exchange(waited_, true)) continue;
-    parts_.counters.Update([](Stats& stats) { ++stats.stream_waits; });
+    ++parts_.counters.Lock()->stream_waits;
     parts_.journal.Add(Event::Kind::kStreamWait, Range::At(Address(), Bytes(request_.bytes)),
                        request_.stream, request_.pool.id);
   }

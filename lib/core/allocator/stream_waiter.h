@@ -14,8 +14,7 @@ namespace unfrag::internal {
 // wait on the GPU. Lives for one miss.
 class StreamWaiter {
  public:
-  StreamWaiter(const Parts& parts, ChunkTable& table, const Request& request,
-               StreamProgress& progress)
+  StreamWaiter(Parts& parts, ChunkTable& table, const Request& request, StreamProgress& progress)
       : parts_(parts), table_(table), request_(request), progress_(progress) {}
 
   // One free span that can hold the request. False if there is none.
@@ -36,7 +35,7 @@ class StreamWaiter {
   void Adopt(ArenaRef arena, absl::FunctionRef<bool(Range, const Pending&)> wanted) const;
   bool takes_chunks() const { return parts_.options.remap && !request_.pool.pinned(); }
 
-  const Parts& parts_;
+  Parts& parts_;
   ChunkTable& table_;
   const Request& request_;
   StreamProgress& progress_;

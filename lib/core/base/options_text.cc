@@ -119,7 +119,6 @@ constexpr std::array kSettings = {
             SetShare<&Options::headroom_bytes, &Options::headroom_fraction, ParseMemory>},
     Setting{"history", SetOption<&Options::history_events, ParseHistory>},
     Setting{"overflow", SetOption<&Options::overflow_bytes, ParseOverflow>},
-
     Setting{"release_threshold", SetOption<&Options::release_threshold_bytes, ParseLimit>},
     Setting{"remap", SetOption<&Options::remap, ParseSwitch>},
     Setting{"reuse", SetOption<&Options::reuse, ParseReuse>},

@@ -24,10 +24,10 @@ absl::StatusOr<Range> MapDedicated(Core& core, size_t bytes, Stream stream, cons
   const absl::Cleanup release = [&] {
     heap.ChangePool(pool, [](PoolRules& rules) { rules.released = true; });
   };
-  Request request({Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()}, *heap.FindPool(pool),
-                  heap.ArenaFor(pool, kMaxBytes), bytes);
-  request.eviction = eviction;
-  UNFRAG_ASSIGN(const Taken taken, backing->ServeMiss(request));
+  const PoolRules rules = *heap.FindPool(pool);
+  const Shape shape = {Bytes(bytes).RoundUp(kBlockStep), kBlockStep, owner.id()};
+  UNFRAG_ASSIGN(const Taken taken,
+                backing->ServeMiss({shape, rules, rules.ArenaFor(kMaxBytes), bytes, {}, eviction}));
   return Range::At(Address(core.Admit(taken, bytes, owner, tag, Span::kDedicated)), kind.size);
 }
 

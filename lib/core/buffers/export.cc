@@ -28,7 +28,7 @@ absl::Status SendChunks(const Driver& driver, Range slots, const WireHeader& hea
 
 absl::Status ExportBlock(Core& core, Address address, int socket) {
   UNFRAG_TRY(core.CheckUsable());
-  UNFRAG_ASSIGN(const BlockState block, core.heap().BeginExport(address));
+  UNFRAG_ASSIGN(const SpanRecord block, core.heap().BeginExport(address));
   absl::StatusOr<FileDescriptor> begun = core.parts().leases.Lock()->Begin(address);
   if (!begun.ok()) {
     core.heap().EndExport(address);

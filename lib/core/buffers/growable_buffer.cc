@@ -11,7 +11,7 @@ namespace internal {
 namespace {
 
 // `request` is for the whole buffer.
-absl::Status Lengthen(Core& core, Backing& backing, const BlockState& block, Request request) {
+absl::Status Lengthen(Core& core, Backing& backing, const SpanRecord& block, Request request) {
   const uint64_t requested = request.bytes;
   request.target = block.range.end;
   request.size -= block.range.size();
@@ -27,14 +27,14 @@ absl::Status Lengthen(Core& core, Backing& backing, const BlockState& block, Req
   return absl::OkStatus();
 }
 
-absl::Status Shorten(Core& core, const BlockState& block, uint64_t bytes) {
+absl::Status Shorten(Core& core, const SpanRecord& block, uint64_t bytes) {
   UNFRAG_ASSIGN(const Pending pending, core.Stamp(block));
   core.heap().Shorten(block.range.begin, pending, bytes);
   return absl::OkStatus();
 }
 
 absl::Status Empty(Core& core, Address data) {
-  UNFRAG_ASSIGN(const BlockState block, core.heap().FindBlock(data));
+  UNFRAG_ASSIGN(const SpanRecord block, core.heap().FindBlock(data));
   return core.EndFree(data, core.Stamp(block));
 }
 
@@ -57,7 +57,7 @@ absl::StatusOr<std::unique_ptr<GrowableBuffer>> GrowableBuffer::Create(Allocator
   const PoolId pool = heap.AddPool(tag, internal::PoolRules::Purpose::kGrowableBuffer,
                                    core.parts().growable_kind());
   const absl::StatusOr<internal::Range> slots =
-      backing->ReserveAddresses(heap.ArenaFor(pool, size), size);
+      backing->ReserveAddresses(heap.FindPool(pool)->ArenaFor(size), size);
   if (!slots.ok()) {
     heap.ChangePool(pool, [](internal::PoolRules& rules) { rules.released = true; });
     return slots.status();
@@ -98,17 +98,17 @@ absl::Status GrowableBuffer::Resize(size_t bytes, Stream stream) {
     const auto backing = core->backing();
     UNFRAG_TRY(backing->captures().Refuse(stream, "resize a buffer"));
     if (size_ > 0) UNFRAG_TRY(heap.RecordUse(data, user));
-    internal::Request request(
-        {Bytes(bytes).RoundUp(internal::kBlockStep), internal::kBlockStep, user.id()},
-        *heap.FindPool(pool_), heap.ArenaFor(pool_, Bytes(max_size_)), bytes);
-    request.target = data;
-    request.eviction = eviction;
+    const internal::PoolRules pool = *heap.FindPool(pool_);
+    const internal::Shape shape = {Bytes(bytes).RoundUp(internal::kBlockStep), internal::kBlockStep,
+                                   user.id()};
+    const internal::Request request = {shape, pool, pool.ArenaFor(Bytes(max_size_)),
+                                       bytes, data, eviction};
     if (bytes > 0) UNFRAG_TRY(request.pool.CheckAwake());
     if (bytes > 0 && size_ == 0) {
       UNFRAG_ASSIGN(const internal::Taken taken, backing->ServeMiss(request));
       core->Admit(taken, bytes, user, tag_.c_str(), internal::Span::kGrowable);
     } else if (bytes > 0) {
-      UNFRAG_ASSIGN(const internal::BlockState block, heap.FindBlock(data));
+      UNFRAG_ASSIGN(const internal::SpanRecord block, heap.FindBlock(data));
       UNFRAG_TRY(request.size < block.range.size()
                      ? internal::Shorten(*core, block, bytes)
                      : internal::Lengthen(*core, *backing, block, request));

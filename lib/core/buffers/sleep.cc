@@ -13,12 +13,6 @@ namespace unfrag {
 namespace internal {
 namespace {
 
-// A block may be freed at any moment, so copying works from this instead of from its span.
-struct Sleeper {
-  Range range;
-  std::shared_ptr<void> saved;
-};
-
 absl::StatusOr<PoolRules> FindPoolThatMaySleep(const Heap& heap, PoolId id) {
   if (id == PoolId::kDefault)
     return absl::InvalidArgumentError("the default pool cannot sleep: use one from CreatePool");
@@ -27,41 +21,31 @@ absl::StatusOr<PoolRules> FindPoolThatMaySleep(const Heap& heap, PoolId id) {
   return heap.FindGeneralPool(id);
 }
 
-absl::StatusOr<std::vector<Sleeper>> SleepersOf(const Heap& heap, PoolId pool) {
-  std::vector<Sleeper> sleepers;
-  for (const RegionRecord& region : heap.Regions(pool)) {
-    for (const SpanRecord& span : region.spans) {
-      if (span.state != Span::State::kLive) continue;
-      if (span.exported) {
-        return absl::FailedPreconditionError(
-            absl::StrFormat("the pool cannot sleep: its block at %p is exported to another process",
-                            span.range.begin.pointer()));
-      }
-      sleepers.push_back({Range::At(span.range.begin, Bytes(span.requested)), span.saved});
-    }
-  }
-  return sleepers;
+// A block may be freed at any moment, so copying works from these.
+std::vector<SpanRecord> BlocksOf(const Heap& heap, PoolId pool) {
+  std::vector<SpanRecord> blocks = heap.Spans(pool);
+  std::erase_if(blocks, [](const SpanRecord& span) { return !span.live(); });
+  return blocks;
 }
 
 void SetPoolAsleep(Heap& heap, PoolId pool, bool asleep) {
   heap.ChangePool(pool, [&](PoolRules& rules) { rules.asleep = asleep; });
 }
 
-absl::Status Save(const Driver& driver, std::vector<Sleeper>& sleepers) {
-  for (auto& [range, saved] : sleepers) {
-    saved.reset(std::malloc(range.size().count()), std::free);
-    if (saved == nullptr)
-      return absl::ResourceExhaustedError("out of host memory for the pool's contents");
-    UNFRAG_TRY(driver.CopyToHost(saved.get(), range));
-  }
-  return absl::OkStatus();
+absl::Status Save(const Driver& driver, SpanRecord& block) {
+  block.extras.saved.reset(std::malloc(block.requested), std::free);
+  if (block.extras.saved == nullptr)
+    return absl::ResourceExhaustedError("out of host memory for the pool's contents");
+  return driver.CopyToHost(block.extras.saved.get(),
+                           Range::At(block.range.begin, Bytes(block.requested)));
 }
 
-absl::Status Restore(const Driver& driver, const std::vector<Sleeper>& sleepers) {
+absl::Status Restore(const Driver& driver, const std::vector<SpanRecord>& blocks) {
   bool copied = false;
-  for (const auto& [range, saved] : sleepers) {
-    if (saved == nullptr) continue;
-    UNFRAG_TRY(driver.CopyToDevice(range, saved.get()));
+  for (const SpanRecord& block : blocks) {
+    if (block.extras.saved == nullptr) continue;
+    UNFRAG_TRY(driver.CopyToDevice(Range::At(block.range.begin, Bytes(block.requested)),
+                                   block.extras.saved.get()));
     copied = true;
   }
   return copied ? driver.Synchronize(driver.Local(nullptr)) : absl::OkStatus();
@@ -81,17 +65,26 @@ absl::Status SleepPool(Core& core, PoolId id, Contents contents) {
 
   SetPoolAsleep(heap, id, true);  // Closes the pool to new blocks.
   absl::Cleanup reopen = [&] { SetPoolAsleep(heap, id, false); };
-  UNFRAG_ASSIGN(std::vector<Sleeper> sleepers, SleepersOf(heap, id));
+  std::vector<SpanRecord> blocks = BlocksOf(heap, id);
+  for (const SpanRecord& block : blocks) {
+    if (block.extras.exports == 0) continue;
+    return absl::FailedPreconditionError(
+        absl::StrFormat("the pool cannot sleep: its block at %p is exported to another process",
+                        block.range.begin.pointer()));
+  }
   UNFRAG_TRY(backing->WaitForDevice());
-  if (contents == Contents::kKeep) UNFRAG_TRY(Save(core.parts().driver, sleepers));
+  for (SpanRecord& block : blocks) {
+    if (contents == Contents::kKeep) UNFRAG_TRY(Save(core.parts().driver, block));
+  }
   std::move(reopen).Cancel();
 
-  for (const auto& [range, saved] : sleepers) heap.SetAsleep(range.begin, true, saved);
-  for (const ArenaRef arena : heap.ArenasOf(id)) {
+  for (const SpanRecord& block : blocks)
+    heap.SetAsleep(block.range.begin, true, block.extras.saved);
+  for (const ArenaRef arena : pool.arenas) {
     if (!pool.has_graphs())
       heap.RevisePending(arena, [](Range, const Pending&) { return Pending(); });
   }
-  backing->Unback(id, {});
+  backing->Unback(pool, {});
   return absl::OkStatus();
 }
 
@@ -106,14 +99,17 @@ absl::Status WakePool(Core& core, PoolId id) {
   if (progress.capturing)
     return absl::FailedPreconditionError("cannot wake a pool while a graph is being captured");
 
+  Pending copies;
+  absl::Cleanup undo = [&] { backing->Unback(pool, copies); };
   UNFRAG_TRY(backing->Back(pool));
   // Only now, as a block that has been freed meanwhile may have no chunks.
-  const std::vector<Sleeper> sleepers = *SleepersOf(heap, id);
-  if (absl::Status status = Restore(core.parts().driver, sleepers); !status.ok()) {
-    backing->Unback(id, streams.LegacyWork());  // Earlier copies may still run.
+  const std::vector<SpanRecord> blocks = BlocksOf(heap, id);
+  if (absl::Status status = Restore(core.parts().driver, blocks); !status.ok()) {
+    copies = streams.LegacyWork();  // Earlier ones may still run.
     return status;
   }
-  for (const Sleeper& sleeper : sleepers) heap.SetAsleep(sleeper.range.begin, false, nullptr);
+  std::move(undo).Cancel();
+  for (const SpanRecord& block : blocks) heap.SetAsleep(block.range.begin, false, nullptr);
   SetPoolAsleep(heap, id, false);
   return absl::OkStatus();
 }

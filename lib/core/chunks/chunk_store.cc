@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "lib/core/base/status.h"
 #include "unfrag/options.h"
 
@@ -34,7 +35,7 @@ absl::StatusOr<Range> ChunkStore::Reserve(Bytes least, Bytes preferred, Bytes ch
     if (!absl::IsResourceExhausted(range.status())) return range;
     return absl::ResourceExhaustedError(absl::StrCat(
         "out of address space, not of memory: cannot reserve ", FormatSize(slots.count()),
-        " beside the ", FormatSize(counters_.Read().address_bytes), " reserved already (",
+        " beside the ", FormatSize(counters_.Lock()->address_bytes), " reserved already (",
         range.status().message(), ")"));
   }
 }
@@ -42,12 +43,9 @@ absl::StatusOr<Range> ChunkStore::Reserve(Bytes least, Bytes preferred, Bytes ch
 absl::Status ChunkStore::FreeAbandoned() {
   for (; !abandoned_.empty(); abandoned_.pop_back()) {
     const Range range = abandoned_.back();
-    const auto& aliases = table_.aliases();
-    for (auto alias = aliases.lower_bound(range.begin);
-         alias != aliases.end() && alias->first < range.end;
-         alias = aliases.lower_bound(range.begin)) {
-      UNFRAG_TRY(Unmap(alias->first));
-    }
+    for (auto left = Within(table_.aliases(), range); left.first != left.last;
+         left = Within(table_.aliases(), range))
+      UNFRAG_TRY(Unmap(left.first->first));
     UNFRAG_TRY(Unreserve(range));
   }
   return absl::OkStatus();
@@ -56,14 +54,14 @@ absl::Status ChunkStore::FreeAbandoned() {
 absl::StatusOr<Range> ChunkStore::ReserveExactly(Bytes size, Bytes alignment) {
   UNFRAG_ASSIGN(const Range range, driver_.Reserve(size, alignment));
   reservations_[range.begin] = range;
-  counters_.Update([&](Stats& stats) { stats.address_bytes += size.count(); });
+  counters_.Lock()->address_bytes += size.count();
   return range;
 }
 
 absl::Status ChunkStore::Unreserve(Range reservation) {
   UNFRAG_TRY(driver_.Unreserve(reservation));
   reservations_.erase(reservation.begin);
-  counters_.Update([&](Stats& stats) { stats.address_bytes -= reservation.size().count(); });
+  counters_.Lock()->address_bytes -= reservation.size().count();
   return absl::OkStatus();
 }
 
@@ -90,38 +88,37 @@ absl::Status ChunkStore::Release(const Chunk* chunk) {
   // Whoever used the chunk last was ordered after the users of its aliases.
   while (!chunk->aliases.empty()) UNFRAG_TRY(Unmap(chunk->aliases.back()));
   UNFRAG_TRY(driver_.Release(chunk->handle));
-
   table_.Remove(chunk);
   return absl::OkStatus();
 }
 
+// One chunk at a time, here and below: the cost is for each handle anyway (rule 30), and a failure
+// is never partial.
 absl::Status ChunkStore::Map(Address address, const Chunk* chunk, Tick now) {
-  UNFRAG_TRY(driver_.Map(Range::At(address, chunk->kind.size), chunk->handle));
-  table_.AddAlias(address, chunk, now);
-  counters_.Update([](Stats& stats) { ++stats.driver.map; });
+  const Range slot = Range::At(address, chunk->kind.size);
+  UNFRAG_TRY(driver_.Map(slot, chunk->handle));
+  ++counters_.Lock()->driver.map;
+  absl::Status granted = Grant(slot, readers_);
+  table_.AddAlias(address, chunk, now, granted.ok());
+  if (!granted.ok()) Unmap(address).IgnoreError();
+  return granted;
+}
+
+absl::Status ChunkStore::Grant(Range slot, absl::Span<const int> readers) {
+  UNFRAG_TRY(driver_.GrantAccess(slot, readers));
+  ++counters_.Lock()->driver.access;
   return absl::OkStatus();
 }
 
-absl::Status ChunkStore::Grant(Range range, Bytes chunk_size) {
-  UNFRAG_TRY(driver_.GrantAccess(range, readers_));
-  for (Address slot = range.begin; slot < range.end; slot += chunk_size)
-    table_.MarkAccessible(slot);
-  counters_.Update([&](Stats& stats) { stats.driver.access += range.size() / chunk_size; });
-  return absl::OkStatus();
-}
-
-// One mapping at a time: the cost is per handle anyway (rule 30), and a failure is never partial.
 absl::Status ChunkStore::Unmap(Address alias) {
   UNFRAG_TRY(driver_.Unmap(Range::At(alias, table_.aliases().at(alias).chunk->kind.size)));
   table_.RemoveAlias(alias);
-  counters_.Update([](Stats& stats) { ++stats.driver.unmap; });
+  ++counters_.Lock()->driver.unmap;
   return absl::OkStatus();
 }
 
 absl::Status ChunkStore::AddPeer(int ordinal) {
-  if (std::find(readers_.begin(), readers_.end(), ordinal) != readers_.end()) {
-    return absl::OkStatus();
-  }
+  if (absl::c_linear_search(readers_, ordinal)) return absl::OkStatus();
   UNFRAG_TRY(driver_.CheckPeer(ordinal));
   UNFRAG_ASSIGN(const Bytes theirs,
                 driver_.Granularity(ordinal, {}, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
@@ -129,13 +126,10 @@ absl::Status ChunkStore::AddPeer(int ordinal) {
     return absl::UnimplementedError(
         absl::StrCat("device ", ordinal, " maps memory in larger steps than this one"));
   }
-  const auto grant = [&](Address address, const Chunk& chunk) {
-    UNFRAG_TRY(driver_.GrantAccess(Range::At(address, chunk.kind.size), {ordinal}));
-    counters_.Update([](Stats& stats) { ++stats.driver.access; });
-    return absl::OkStatus();
-  };
-  for (const auto& [address, chunk] : table_.homes()) UNFRAG_TRY(grant(address, *chunk));
-  for (const auto& [address, alias] : table_.aliases()) UNFRAG_TRY(grant(address, *alias.chunk));
+  for (const auto& [address, chunk] : table_.homes())
+    UNFRAG_TRY(Grant(Range::At(address, chunk->kind.size), {ordinal}));
+  for (const auto& [address, alias] : table_.aliases())
+    UNFRAG_TRY(Grant(Range::At(address, alias.chunk->kind.size), {ordinal}));
   readers_.push_back(ordinal);
   return absl::OkStatus();
 }

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "lib/core/base/counters.h"
+#include "lib/core/base/locks.h"
 #include "lib/core/chunks/chunk_table.h"
 #include "lib/core/driver/capabilities.h"
 #include "lib/core/driver/driver.h"
@@ -16,7 +16,7 @@ namespace unfrag::internal {
 // same change in the table, or neither, so the two agree after any failure. Not thread-safe.
 class ChunkStore {
  public:
-  ChunkStore(const Driver& driver, Granularities granularity, Counters& counters)
+  ChunkStore(const Driver& driver, Granularities granularity, Synchronized<Stats>& counters)
       : driver_(driver),
         granularity_(granularity),
         counters_(counters),
@@ -46,10 +46,8 @@ class ChunkStore {
   // For a spare chunk whose work is over. Unmaps its aliases first.
   absl::Status Release(const Chunk* chunk);
 
-  // Adds an alias, which is inaccessible until a Grant (rule 20).
+  // Adds an accessible alias.
   absl::Status Map(Address address, const Chunk* chunk, Tick now);
-  // `range` is whole aliases of `chunk_size`, within one reservation.
-  absl::Status Grant(Range range, Bytes chunk_size);
   // For an alias whose users are done (rule 28).
   absl::Status Unmap(Address alias);
 
@@ -62,10 +60,11 @@ class ChunkStore {
   absl::StatusOr<Range> ReserveExactly(Bytes size, Bytes alignment);
   absl::Status Unreserve(Range reservation);
   void FreeUnused(Range reservation);
+  absl::Status Grant(Range slot, absl::Span<const int> readers);
 
   const Driver& driver_;
   const Granularities granularity_;
-  Counters& counters_;
+  Synchronized<Stats>& counters_;
   std::optional<Sharing> sharing_;
   std::vector<int> readers_;  // This device, then its peers.
   ChunkTable table_;

@@ -6,11 +6,6 @@
 
 namespace unfrag::internal {
 
-void ChunkTable::ListHomes(Range range, std::vector<const Chunk*>& chunks) const {
-  std::for_each(homes_.lower_bound(range.begin), homes_.lower_bound(range.end),
-                [&](const auto& home) { chunks.push_back(home.second); });
-}
-
 const Chunk* ChunkTable::Add(Handle handle, ChunkKind kind) {
   const uint64_t serial = ++last_serial_;
   Count(kind, +1);
@@ -24,47 +19,44 @@ void ChunkTable::Remove(const Chunk* chunk) {
   chunks_.erase(serial);
 }
 
-void ChunkTable::AddAlias(Address address, const Chunk* chunk, Tick mapped) {
-  aliases_[address] = {.chunk = chunk, .mapped = mapped, .serial = ++last_alias_};
-  counters_.Update([](Stats& stats) { ++stats.stale_mappings; });
+Alias& ChunkTable::AddAlias(Address address, const Chunk* chunk, Tick mapped, bool accessible) {
+  ++counters_.Lock()->stale_mappings;
   Writable(chunk).aliases.push_back(address);
+  return aliases_[address] = {.chunk = chunk, .mapped = mapped, .accessible = accessible};
 }
 
 void ChunkTable::RemoveAlias(Address address) {
   const auto alias = aliases_.find(address);
   Chunk& chunk = Writable(alias->second.chunk);
-
   chunk.aliases.erase(std::find(chunk.aliases.begin(), chunk.aliases.end(), address));
   aliases_.erase(alias);
-  counters_.Update([](Stats& stats) { --stats.stale_mappings; });
+  --counters_.Lock()->stale_mappings;
 }
 
 Pending ChunkTable::MoveIn(Address address) {
   const Alias& alias = aliases_.at(address);
   Chunk& chunk = Writable(alias.chunk);
   chunk.mapped = alias.mapped;
-
   RemoveAlias(address);
-
   spares_.erase(chunk.serial);
   chunk.home = address;
   homes_[address] = &chunk;
   return std::exchange(chunk.pending, {});
 }
 
-void ChunkTable::MoveOut(Range range, const Pending& pending, Tick vacated) {
+std::vector<const Chunk*> ChunkTable::MoveOut(Range range, const Pending& pending, Tick vacated) {
+  std::vector<const Chunk*> moved;
   for (auto home = homes_.lower_bound(range.begin); home != homes_.end() && home->first < range.end;
        home = homes_.erase(home)) {
     Chunk& chunk = Writable(home->second);
-    AddAlias(home->first, &chunk, chunk.mapped);
-    Alias& alias = aliases_.at(home->first);
+    Alias& alias = AddAlias(home->first, &chunk, chunk.mapped, /*accessible=*/true);
     alias.users = pending;
     alias.vacated = vacated;
-    alias.accessible = true;
     chunk.home.reset();
     chunk.pending = pending;
-    spares_[chunk.serial] = &chunk;
+    moved.push_back(spares_[chunk.serial] = &chunk);
   }
+  return moved;
 }
 
 void ChunkTable::ReviseSpares(absl::FunctionRef<Pending(const Chunk&)> revise) {
@@ -74,23 +66,24 @@ void ChunkTable::ReviseSpares(absl::FunctionRef<Pending(const Chunk&)> revise) {
 void ChunkTable::Count(ChunkKind kind, int change) {
   const uint64_t size = kind.size.count();
   const uint64_t held = (held_[static_cast<size_t>(kind.location)] += Bytes(change * size)).count();
-  counters_.Update([&](Stats& stats) {
-    ++(change > 0 ? stats.driver.create : stats.driver.release);
-    if (kind.on_host()) {
-      stats.overflow_bytes = held;
-      stats.peak_overflow_bytes = std::max(stats.peak_overflow_bytes, held);
-      return;
-    }
-    stats.physical_bytes = held;
-    stats.peak_physical_bytes = std::max(stats.peak_physical_bytes, held);
-    if (kind.small_blocks) stats.small_chunk_bytes += change * size;
-    (change > 0 ? stats.grown_bytes : stats.released_bytes) += size;
-  });
+  const auto stats = counters_.Lock();
+  ++(change > 0 ? stats->driver.create : stats->driver.release);
+  if (kind.on_host()) {
+    stats->overflow_bytes = held;
+    stats->peak_overflow_bytes = std::max(stats->peak_overflow_bytes, held);
+    return;
+  }
+  stats->physical_bytes = held;
+  stats->peak_physical_bytes = std::max(stats->peak_physical_bytes, held);
+  if (kind.small_blocks) stats->small_chunk_bytes += change * size;
+  (change > 0 ? stats->grown_bytes : stats->released_bytes) += size;
 }
 
 absl::Status ChunkTable::Audit() const {
   size_t aliases = 0;
+  std::array<Bytes, 2> held;
   for (const auto& [serial, chunk] : chunks_) {
+    held[static_cast<size_t>(chunk.kind.location)] += chunk.kind.size;
     UNFRAG_AUDIT(chunk.home.has_value() != spares_.contains(serial));
     if (chunk.home) {
       UNFRAG_AUDIT(homes_.contains(*chunk.home) && homes_.at(*chunk.home) == &chunk);
@@ -102,6 +95,7 @@ absl::Status ChunkTable::Audit() const {
     aliases += chunk.aliases.size();
   }
   UNFRAG_AUDIT(homes_.size() + spares_.size() == chunks_.size() && aliases == aliases_.size());
+  UNFRAG_AUDIT(held == held_);
   return absl::OkStatus();
 }
 

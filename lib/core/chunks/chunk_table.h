@@ -12,9 +12,10 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "lib/core/base/chunk_kind.h"
-#include "lib/core/base/counters.h"
+#include "lib/core/base/locks.h"
 #include "lib/core/base/pending.h"
 #include "lib/core/base/units.h"
+#include "unfrag/telemetry.h"
 
 namespace unfrag::internal {
 
@@ -44,14 +45,25 @@ struct Alias {
   Pending users;  // The work that may still reach the chunk through this address.
   Tick mapped = 0;
   Tick vacated = kEndOfTime;  // When an allocation of the users' own stream took the chunk away.
-  bool accessible = false;
-  uint64_t serial = 0;  // Later aliases have higher ones.
+  bool accessible = false;    // Not if its grant failed, and then its unmapping too.
 };
+
+// The homes or aliases in a range, for a loop that does not change them.
+template <typename Map>
+auto Within(const Map& map, Range range) {
+  struct Entries {
+    auto begin() const { return first; }
+    auto end() const { return last; }
+
+    typename Map::const_iterator first, last;
+  };
+  return Entries{map.lower_bound(range.begin), map.lower_bound(range.end)};
+}
 
 // Which chunk is mapped where. Pure bookkeeping, and the only writer of a chunk's state.
 class ChunkTable {
  public:
-  explicit ChunkTable(Counters& counters) : counters_(counters) {}
+  explicit ChunkTable(Synchronized<Stats>& counters) : counters_(counters) {}
 
   const std::map<uint64_t, Chunk>& chunks() const { return chunks_; }
   const absl::btree_map<uint64_t, const Chunk*>& spares() const { return spares_; }
@@ -61,22 +73,19 @@ class ChunkTable {
   uint64_t next_serial() const { return last_serial_ + 1; }
   Bytes held(Location location) const { return held_[static_cast<size_t>(location)]; }
 
-  // Appends the chunks whose homes are in `range`, by address.
-  void ListHomes(Range range, std::vector<const Chunk*>& chunks) const;
-
   // A chunk enters and leaves spare and unmapped.
   const Chunk* Add(Handle handle, ChunkKind kind);
   void Remove(const Chunk* chunk);
 
   // A mapping enters and leaves as an alias.
-  void AddAlias(Address address, const Chunk* chunk, Tick mapped);
-  void MarkAccessible(Address alias) { aliases_.at(alias).accessible = true; }
+  Alias& AddAlias(Address address, const Chunk* chunk, Tick mapped, bool accessible);
   void RemoveAlias(Address address);
 
   // Turns the alias of a spare chunk into its home. Returns the work that came with the chunk.
   Pending MoveIn(Address address);
   // Turns every home in `range` into an alias, and its chunk into a spare that carries `pending`.
-  void MoveOut(Range range, const Pending& pending, Tick vacated = kEndOfTime);
+  // Returns those chunks.
+  std::vector<const Chunk*> MoveOut(Range range, const Pending& pending, Tick vacated = kEndOfTime);
   void ReviseSpares(absl::FunctionRef<Pending(const Chunk&)> revise);
 
   absl::Status Audit() const;
@@ -85,10 +94,10 @@ class ChunkTable {
   static Chunk& Writable(const Chunk* chunk) { return const_cast<Chunk&>(*chunk); }
   void Count(ChunkKind kind, int change);
 
-  Counters& counters_;
+  Synchronized<Stats>& counters_;
   std::array<Bytes, 2> held_;
   uint64_t last_serial_ = 0;
-  uint64_t last_alias_ = 0;
+
   std::map<uint64_t, Chunk> chunks_;
   absl::btree_map<uint64_t, const Chunk*> spares_;
   absl::btree_map<Address, const Chunk*> homes_;

@@ -15,33 +15,22 @@ Donors::Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kin
            span.whole_chunks().empty();
   });
   SortByAddress(spans_);
-  for (const Vacancy& span : spans_) total_ += chunks_.emplace_back(span.whole_chunks()).size();
+  for (Vacancy& span : spans_) total_ += (span.range = span.whole_chunks()).size();
 }
 
 Bytes Donors::TotalWithin(Range block) const {
   const Range slots = block.Outer(kind_.size);
   Bytes within;
-  for (size_t i = FirstEndingAfter(slots.begin); i < chunks_.size() && chunks_[i].begin < slots.end;
-       ++i) {
-    within += chunks_[i].Intersect(slots).size();
-  }
+  for (auto span = FirstEndingAfter(spans_, slots.begin);
+       span != spans_.end() && span->range.begin < slots.end; ++span)
+    within += span->range.Intersect(slots).size();
   return within;
 }
 
 bool Donors::Offers(const Chunk& chunk) const {
-  if (chunk.home) return SpanAt(*chunk.home) != nullptr;
-  return kind_.Accepts(chunk.kind) && chunk.pending.UsableBy(taker_);
-}
-
-const Vacancy* Donors::SpanAt(Address address) const {
-  const size_t i = FirstEndingAfter(address);
-  return i < chunks_.size() && chunks_[i].Contains(address) ? &spans_[i] : nullptr;
-}
-
-size_t Donors::FirstEndingAfter(Address address) const {
-  return std::partition_point(chunks_.begin(), chunks_.end(),
-                              [&](Range chunks) { return chunks.end <= address; }) -
-         chunks_.begin();
+  if (!chunk.home) return kind_.Accepts(chunk.kind) && chunk.pending.UsableBy(taker_);
+  const auto span = FirstEndingAfter(spans_, *chunk.home);
+  return span != spans_.end() && span->range.Contains(*chunk.home);
 }
 
 }  // namespace unfrag::internal

@@ -15,22 +15,18 @@ class Donors {
   Donors(std::vector<Vacancy> free, const ChunkTable& table, ChunkKind kind, StreamId taker);
 
   const std::vector<const Chunk*>& spares() const { return spares_; }
-  const std::vector<Vacancy>& spans() const { return spans_; }  // By address.
+  const std::vector<Vacancy>& spans() const { return spans_; }  // Their whole chunks, by address.
 
   Bytes total() const { return total_; }
   Bytes TotalWithin(Range block) const;  // Counting those that it only touches.
   bool Offers(const Chunk& chunk) const;
-  // The span that holds the whole chunk at `address`, or null.
-  const Vacancy* SpanAt(Address address) const;
 
  private:
-  size_t FirstEndingAfter(Address address) const;
-
   ChunkKind kind_;
   StreamId taker_;
   std::vector<const Chunk*> spares_;
   std::vector<Vacancy> spans_;
-  std::vector<Range> chunks_;  // The whole ones of each span.
+
   Bytes total_;
 };
 

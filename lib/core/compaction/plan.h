@@ -13,37 +13,33 @@ namespace unfrag::internal {
 
 // How one empty slot gets a chunk.
 struct Fill {
+  enum class Source {
+    kCreated,
+    kMoved,
+    kRevived,  // The chunk still has an alias here: no driver call.
+  };
+
   Address slot;
-  const Chunk* chunk = nullptr;  // Null: create one.
-  bool revive = false;           // The chunk still has an alias here: no driver call.
-  bool unmap_first = false;      // Some other alias is in the way.
+  Source source = Source::kCreated;
+  const Chunk* chunk = nullptr;  // Null until it is created.
 };
 
 struct Plan {
-  // The block, and the rest of the slots that it fills.
-  Range Claimed(Bytes chunk_size) const;
-
   Range block;              // Empty if the plan only fills slots.
-  Span* hint = nullptr;     // The span where the block starts.
+  Range claim;              // The block, and the rest of the slots that it fills.
+  Span* first = nullptr;    // The span where that starts.
   std::vector<Fill> fills;  // By address.
-  std::vector<Extent> evictions;
+  std::vector<Vacancy> evictions;
 };
 
-// How many bytes of new chunks a plan may use.
-struct Growth {
-  Bytes eager;  // Before any chunk is taken from a free span.
-  Bytes limit;
-};
-
-// The cheapest of `windows` whose gaps can be filled.
-std::optional<Plan> PlanCheapest(const Scene& scene, std::vector<Window> windows, Growth growth);
+// The best plan for a block that may lie anywhere.
+std::optional<Plan> PlanAnywhere(const Scene& scene, Bytes size, Bytes alignment);
 
 // A plan for exactly `block`, if the scene's vacancies cover it.
-std::optional<Plan> PlanAt(const Scene& scene, Range block, Growth growth);
+std::optional<Plan> PlanAt(const Scene& scene, Range block);
 
 // A plan that only fills `slots`, taking no chunk from within `keep`.
-std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& slots, Range keep,
-                              Growth growth);
+std::optional<Plan> PlanFills(const Scene& scene, const std::vector<Address>& slots, Range keep);
 
 }  // namespace unfrag::internal
 

@@ -1,138 +1,117 @@
 #include "lib/core/compaction/windows.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "lib/core/driver/costs.h"
 
 namespace unfrag::internal {
 namespace {
 
+// The driver time to give one slot a chunk.
 constexpr uint64_t kReviveCost = 1;
 constexpr uint64_t kMapCost = cost::kMap + cost::kAccess;
 
-// What it takes to use a stretch of addresses, per slot or summed over slots.
-struct Effort {
-  friend Effort operator+(Effort a, Effort b) {
-    return {a.gaps + b.gaps, a.cost + b.cost, a.fragile + b.fragile};
-  }
-  friend Effort operator*(Effort a, uint64_t times) {
-    return {a.gaps * times, a.cost * times, a.fragile * times};
-  }
-  friend bool operator==(Effort, Effort) = default;
-
-  uint64_t gaps = 0;
-  uint64_t cost = 0;
-  uint64_t fragile = 0;
-};
-
-// Consecutive addresses that one block could cover, in stretches of equal effort.
+// Consecutive addresses that one block could cover, in stretches whose slots cost the same.
 class Run {
  public:
-  Run(Bytes slot, Bytes size, Bytes alignment, std::vector<Window>& windows)
-      : slot_(slot), size_(size), alignment_(alignment), windows_(windows) {}
+  Run(const Scene& scene, Bytes size, Bytes alignment)
+      : scene_(scene), size_(size), alignment_(alignment) {}
 
-  void Extend(const Vacancy* span, Range range, Effort per_slot) {
+  std::optional<Range> best() const {
+    return best_ ? std::optional(Range::At(std::get<Address>(*best_), size_)) : std::nullopt;
+  }
+
+  // A free span costs nothing. Addresses that do not follow on start a new run.
+  void Extend(Range range, uint64_t slot_cost) {
     if (range.empty()) return;
-    if (stretches_.empty()) {
-      stretches_.push_back({span, range, per_slot, {}});
-    } else if (Stretch& last = stretches_.back(); last.span == span && last.per_slot == per_slot) {
-      last.range.end = range.end;
+    if (!stretches_.empty() && stretches_.back().range.end != range.begin) Finish();
+    if (!stretches_.empty() && stretches_.back().slot_cost == slot_cost) {
+      stretches_.back().range.end = range.end;
     } else {
-      stretches_.push_back({span, range, per_slot, EffortUpTo(last, last.range.end)});
+      stretches_.push_back(
+          {range, slot_cost, stretches_.empty() ? Effort() : EffortUpTo(range.begin)});
     }
   }
 
-  // Offers the run's windows, and starts a new run.
-  void Finish() {
-    if (stretches_.empty()) return;
-    const Range whole = {stretches_.front().range.begin, stretches_.back().range.end};
+  // Weighs the windows that start or end with a stretch. The far end of a region is no place for
+  // one.
+  void Finish(bool ends_region = false) {
     for (const Stretch& stretch : stretches_) {
-      Offer(stretch.range.begin.RoundUp(alignment_), whole);
-      // The far end of a region is no place to start.
-      const bool at_edge = stretch.range.end == stretch.span->range.end &&
-                           stretch.span->ends_region && stretch.per_slot.gaps != 0;
-      if (!at_edge && stretch.range.end - whole.begin >= size_) {
-        Offer((stretch.range.end - size_).RoundDown(alignment_), whole);
-      }
+      Weigh(Range::At(stretch.range.begin.RoundUp(alignment_), size_));
+      const bool at_edge = ends_region && &stretch == &stretches_.back() && stretch.slot_cost != 0;
+      if (!at_edge && stretch.range.end - stretches_.front().range.begin >= size_)
+        Weigh(Range::At((stretch.range.end - size_).RoundDown(alignment_), size_));
     }
     stretches_.clear();
   }
 
  private:
+  struct Effort {
+    Bytes gaps;
+    uint64_t cost = 0;
+  };
   struct Stretch {
-    const Vacancy* span;
     Range range;
-    Effort per_slot;
-    Effort before;  // Summed over the stretches before this one.
+    uint64_t slot_cost = 0;
+    Effort before;
   };
 
-  Effort EffortUpTo(const Stretch& stretch, Address end) const {
-    return stretch.before + stretch.per_slot * (Range{stretch.range.begin, end}.size() / slot_);
+  void Weigh(Range block) {
+    if (block.begin < stretches_.front().range.begin || block.end > stretches_.back().range.end)
+      return;
+    const Effort below = EffortUpTo(block.begin.RoundDown(scene_.chunk_size));
+    const Effort through = EffortUpTo(block.end.RoundUp(scene_.chunk_size));
+    const Bytes spent = through.gaps - below.gaps + scene_.donors.TotalWithin(block);
+    // Driver time decides, while there is room to grow. After that, chunks are the scarcer.
+    const std::tuple rank(scene_.growth.eager < size_ ? spent : Bytes(), through.cost - below.cost,
+                          block.begin);
+    if (spent <= scene_.growth.limit + scene_.donors.total())
+      best_ = std::min(rank, best_.value_or(rank));
   }
 
-  const Stretch& StretchAt(Address address) const {
-    return *std::partition_point(stretches_.begin(), stretches_.end(), [&](const Stretch& stretch) {
-      return stretch.range.end <= address;
-    });
+  // From the start of the run.
+  Effort EffortUpTo(Address end) const {
+    const Stretch& last =
+        *std::partition_point(stretches_.begin(), stretches_.end() - 1,
+                              [&](const Stretch& s) { return s.range.end < end; });
+    const Bytes gaps = last.slot_cost == 0 ? Bytes() : Range{last.range.begin, end}.size();
+    return {last.before.gaps + gaps,
+            last.before.cost + last.slot_cost * (gaps / scene_.chunk_size)};
   }
 
-  void Offer(Address begin, Range whole) {
-    const Range block = Range::At(begin, size_);
-    if (block.begin < whole.begin || block.end > whole.end) return;
-    const Stretch& first = StretchAt(block.begin);
-    const Effort below = EffortUpTo(first, block.begin.RoundDown(slot_));
-    const Effort through = EffortUpTo(StretchAt(block.end - Bytes(1)), block.end.RoundUp(slot_));
-    windows_.push_back({.block = block,
-
-                        .gaps = slot_ * (through.gaps - below.gaps),
-                        .cost = through.cost - below.cost,
-                        .fragile = through.fragile != below.fragile});
-  }
-
-  const Bytes slot_;
+  const Scene& scene_;
   const Bytes size_;
   const Bytes alignment_;
-  std::vector<Window>& windows_;
   std::vector<Stretch> stretches_;
+  std::optional<std::tuple<Bytes, uint64_t, Address>> best_;
 };
 
-void ExtendOverHole(const Scene& scene, const Vacancy* hole, Run& run) {
-  constexpr Effort kEmpty = {.gaps = 1, .cost = kMapCost};
-  const auto& aliases = scene.table.aliases();
-  Address next = hole->range.begin;
-  for (auto entry = aliases.lower_bound(next);
-       entry != aliases.end() && entry->first < hole->range.end; ++entry) {
-    const auto& [address, alias] = *entry;
-    run.Extend(hole, {next, address}, kEmpty);
-    const Range slot = Range::At(address, scene.chunk_size);
-    const bool can_unmap = scene.CanUnmap(alias);
-    if (alias.accessible && scene.donors.Offers(*alias.chunk)) {
-      run.Extend(hole, slot, {.gaps = 1, .cost = kReviveCost, .fragile = can_unmap ? 0U : 1U});
-    } else if (can_unmap) {
-      run.Extend(hole, slot, {.gaps = 1, .cost = cost::kUnmap + kMapCost});
-    } else {
-      run.Finish();
-    }
-    next = slot.end;
+void ExtendOverHole(const Scene& scene, Range hole, bool over_kept_aliases, Run& run) {
+  Address next = hole.begin;
+  for (const auto& [address, alias] : Within(scene.table.aliases(), hole)) {
+    run.Extend({next, address}, kMapCost);
+    next = address + scene.chunk_size;
+    const bool revives = alias.accessible && scene.donors.Offers(*alias.chunk);
+    if (scene.CanUnmap(alias) ||
+        (revives && over_kept_aliases && scene.progress.kept.Holds(alias.users)))
+      run.Extend({address, next}, revives ? kReviveCost : cost::kUnmap + kMapCost);
   }
-  run.Extend(hole, {next, hole->range.end}, kEmpty);
+  run.Extend({next, hole.end}, kMapCost);
 }
 
 }  // namespace
 
-std::vector<Window> FindWindows(const Scene& scene, Bytes size, Bytes alignment) {
-  std::vector<Window> windows;
-  Run run(scene.chunk_size, size, alignment, windows);
-  const Vacancy* last = nullptr;
+std::optional<Range> FindWindow(const Scene& scene, Bytes size, Bytes alignment,
+                                bool over_kept_aliases) {
+  Run run(scene, size, alignment);
   for (const Vacancy& span : scene.vacancies) {
-    if (last != nullptr && (last->ends_region || last->range.end != span.range.begin)) run.Finish();
-    span.hole ? ExtendOverHole(scene, &span, run) : run.Extend(&span, span.range, {});
-    last = &span;
+    span.hole ? ExtendOverHole(scene, span.range, over_kept_aliases, run)
+              : run.Extend(span.range, 0);
+    if (span.ends_region) run.Finish(/*ends_region=*/true);
   }
   run.Finish();
-  for (Window& window : windows)
-    window.spent = window.gaps + scene.donors.TotalWithin(window.block);
-  return windows;
+  return run.best();
 }
 
 }  // namespace unfrag::internal

@@ -1,7 +1,7 @@
 #ifndef UNFRAG_LIB_CORE_COMPACTION_WINDOWS_H_
 #define UNFRAG_LIB_CORE_COMPACTION_WINDOWS_H_
 
-#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "lib/core/chunks/chunk_table.h"
@@ -9,6 +9,12 @@
 #include "lib/core/space/vacancy.h"
 
 namespace unfrag::internal {
+
+// How many bytes of new chunks a plan may use.
+struct Growth {
+  Bytes eager;  // Before any chunk is taken from a free span.
+  Bytes limit;
+};
 
 // What planning may look at.
 struct Scene {
@@ -20,22 +26,13 @@ struct Scene {
   const ChunkTable& table;
   const Donors& donors;
   const StreamProgress& progress;
+  Growth growth;
 };
 
-// A place for a block, of which some slots are holes.
-struct Window {
-  Range block;
-
-  Bytes gaps;         // Its holes, in whole slots.
-  Bytes spent;        // Its holes, and the whole free chunks that it touches.
-  uint64_t cost = 0;  // An estimate of the driver time to fill them.
-  // Whether it counts on reviving an alias that could not be unmapped instead.
-  bool fragile = false;
-};
-
-// The windows worth a look: in each run of holes and usable free spans, those that start or end
-// where the run changes. None of them touches more fresh chunks than its size demands.
-std::vector<Window> FindWindows(const Scene& scene, Bytes size, Bytes alignment);
+// The best place for a block whose holes can be filled. In each run of holes and usable free spans,
+// it looks at those that start or end where the cost of a slot changes.
+std::optional<Range> FindWindow(const Scene& scene, Bytes size, Bytes alignment,
+                                bool over_kept_aliases);
 
 }  // namespace unfrag::internal
 

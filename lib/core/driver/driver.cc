@@ -109,13 +109,7 @@ absl::StatusOr<std::unique_ptr<Driver>> Driver::Open(const std::string& path, in
 }
 
 absl::Status Driver::Start() {
-  int devices = 0;
-  UNFRAG_TRY(UNFRAG_CALL(cuDeviceGetCount, &devices));
-  if (ordinal_ < 0 || ordinal_ >= devices) {
-    return absl::UnavailableError(
-        absl::StrFormat("there is no CUDA device %d: the driver has %d", ordinal_, devices));
-  }
-  UNFRAG_TRY(UNFRAG_CALL(cuDeviceGet, &device_, ordinal_));
+  UNFRAG_ASSIGN(device_, FindDevice(ordinal_, absl::StatusCode::kUnavailable));
   int has_vmm = 0;
   UNFRAG_TRY(UNFRAG_CALL(cuDeviceGetAttribute, &has_vmm,
                          static_cast<CUdevice_attribute>(kVmmAttribute), device_));
@@ -126,10 +120,7 @@ absl::Status Driver::Start() {
   CUcontext context = nullptr;
   UNFRAG_TRY(UNFRAG_CALL(cuDevicePrimaryCtxRetain, &context, device_));
   context_ = context;
-  UNFRAG_CALL(cuDeviceGetAttribute, &host_node_,
-              static_cast<CUdevice_attribute>(kHostNodeAttribute), device_)
-      .IgnoreError();
-  host_node_ = std::max(host_node_, 0);
+  host_node_ = std::max(Attribute(kHostNodeAttribute), 0);
   if (!SimulatedHostBytes()) host_node_ = NearestNodeWithMemory(host_node_);
   return absl::OkStatus();
 }
@@ -138,19 +129,28 @@ Driver::~Driver() {
   if (context_ != nullptr) Insist([&] { return api_.cuDevicePrimaryCtxRelease_v2(device_); });
 }
 
-// An older driver answers a newer attribute with an error.
-bool Driver::HasAttribute(int attribute) const {
+// An older driver answers a newer attribute with an error, which counts as zero.
+int Driver::Attribute(int attribute) const {
   int value = 0;
-  return UNFRAG_CALL(cuDeviceGetAttribute, &value, static_cast<CUdevice_attribute>(attribute),
-                     device_)
-             .ok() &&
-         value != 0;
+  const auto which = static_cast<CUdevice_attribute>(attribute);
+  return UNFRAG_CALL(cuDeviceGetAttribute, &value, which, device_).ok() ? value : 0;
 }
 
 Sharing Driver::AdvertisedSharing() const {
-  return {.processes = HasAttribute(kFileDescriptorAttribute),
-          .fabric = HasAttribute(kFabricAttribute),
-          .rdma = HasAttribute(kRdmaAttribute)};
+  return {.processes = Attribute(kFileDescriptorAttribute) != 0,
+          .fabric = Attribute(kFabricAttribute) != 0,
+          .rdma = Attribute(kRdmaAttribute) != 0};
+}
+
+absl::StatusOr<CUdevice> Driver::FindDevice(int ordinal, absl::StatusCode if_absent) const {
+  int devices = 0;
+  UNFRAG_TRY(UNFRAG_CALL(cuDeviceGetCount, &devices));
+  if (ordinal < 0 || ordinal >= devices)
+    return absl::Status(if_absent, absl::StrFormat("there is no CUDA device %d: the driver has %d",
+                                                   ordinal, devices));
+  CUdevice device = 0;
+  UNFRAG_TRY(UNFRAG_CALL(cuDeviceGet, &device, ordinal));
+  return device;
 }
 
 absl::StatusOr<Bytes> Driver::Granularity(int ordinal, Sharing sharing,
@@ -162,14 +162,7 @@ absl::StatusOr<Bytes> Driver::Granularity(int ordinal, Sharing sharing,
 }
 
 absl::Status Driver::CheckPeer(int ordinal) const {
-  int devices = 0;
-  UNFRAG_TRY(UNFRAG_CALL(cuDeviceGetCount, &devices));
-  if (ordinal < 0 || ordinal >= devices) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("there is no CUDA device %d: the driver has %d", ordinal, devices));
-  }
-  CUdevice peer = 0;
-  UNFRAG_TRY(UNFRAG_CALL(cuDeviceGet, &peer, ordinal));
+  UNFRAG_ASSIGN(const CUdevice peer, FindDevice(ordinal, absl::StatusCode::kInvalidArgument));
   int capable = 0;
   UNFRAG_TRY(UNFRAG_CALL(cuDeviceCanAccessPeer, &capable, peer, device_));
   if (capable != 0) return absl::OkStatus();
@@ -237,9 +230,8 @@ absl::Status Driver::Unmap(Range range) const {
 
 absl::Status Driver::GrantAccess(Range range, absl::Span<const int> ordinals) const {
   std::vector<CUmemAccessDesc> grants;
-  for (const int ordinal : ordinals) {
+  for (const int ordinal : ordinals)
     grants.push_back({LocationOf(ordinal), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-  }
   // WSL2 now and then answers "not ready" (rule 58).
   constexpr int kRetries = 4;
   for (int retries = kRetries;; --retries) {

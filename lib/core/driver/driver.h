@@ -123,7 +123,8 @@ class Driver {
   Driver(const Api& api, int ordinal) : api_(api), ordinal_(ordinal) {}
 
   absl::Status Start();
-  bool HasAttribute(int attribute) const;
+  absl::StatusOr<CUdevice> FindDevice(int ordinal, absl::StatusCode if_absent) const;
+  int Attribute(int attribute) const;
   // Whether a call could be barred by another thread's capture (rules 50 to 52).
   enum class Gate { kNone, kCaptureMode };
   // Runs `call`. If it gives `tolerated`, the answer is false instead of an error.

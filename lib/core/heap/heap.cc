@@ -11,11 +11,7 @@ namespace unfrag::internal {
 
 Heap::Heap(ChunkKind small_kind, ChunkKind large_kind, const StreamTracker& streams,
            Journal& journal)
-    : streams_(streams),
-      journal_(journal),
-      small_kind_(small_kind),
-
-      unpinned_by_graphs_(std::make_shared<Synchronized<std::vector<PoolId>>>()) {
+    : streams_(streams), journal_(journal), small_kind_(small_kind) {
   const PoolId id = AddPool("default", PoolRules::Purpose::kGeneral, large_kind);
   const Section section(*this);
   default_pool_ = &pools_.at(id);
@@ -24,16 +20,16 @@ Heap::Heap(ChunkKind small_kind, ChunkKind large_kind, const StreamTracker& stre
 absl::StatusOr<void*> Heap::TryAllocate(PoolId id, Shape shape, const NewBlock& block,
                                         bool in_turn) {
   const Section section(*this);
-  if (diversions_ != 0 && !in_turn) return nullptr;
+  if (diversions_.any() && !in_turn) return nullptr;
   UNFRAG_ASSIGN(const Pool* pool, GeneralPool(id));
   UNFRAG_TRY(pool->CheckAwake());
   const Span* span = Hit(*pool, shape, block);
   return span == nullptr ? nullptr : span->address.pointer();
 }
 
-void Heap::Divert(int change) {
+void Heap::Divert(Diversion reason, bool on) {
   const Section section(*this);
-  diversions_ += change;
+  diversions_[static_cast<size_t>(reason)] = on;
 }
 
 StreamId Heap::AttachedId(Stream stream) {
@@ -73,61 +69,35 @@ void Heap::Return(Taken taken) {
   List(Of(taken.arena));
 }
 
-template <typename Result, typename Use>
-Result Heap::WithBlock(Address address, Use use) const {
-  {
-    const Section section(*this);
-    Span* block = *blocks_.Find(address);
-    if (block != nullptr && !block->Has(Span::kFreed)) return use(block);
-  }
-  return NoSuchBlock(address);
-}
-
-absl::StatusOr<BlockState> Heap::FindBlock(Address address) const {
-  const auto find = [&](Span* block)
-                        ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) { return StateOf(block); };
-  return WithBlock<absl::StatusOr<BlockState>>(address, find);
-}
-
-absl::StatusOr<Block> Heap::Describe(Address address) const {
-  const auto describe = [&](Span* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
-    const Extras* extras = FindExtras(block);
-    return Block{.address = address.pointer(),
-                 .bytes = block->live.requested,
-                 .stream = Canonical(streams_.HandleOf(block->pending.owner)),
-                 .pool = block->live.arena->ref().pool,
-                 .tag = extras != nullptr ? extras->tag : "",
-                 .overflowed = block->Has(Span::kOverflowed)};
-  };
-  return WithBlock<absl::StatusOr<Block>>(address, describe);
+absl::StatusOr<SpanRecord> Heap::FindBlock(Address address) const {
+  const Section section(*this);
+  UNFRAG_ASSIGN(const Span* block, Live(address));
+  return RecordOf(*block->live.arena, block);
 }
 
 absl::Status Heap::RecordUse(Address address, StreamHold& user) {
-  const auto record = [&](Span* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
-    // An owner that has been detached since is a user like any other.
-    if (user.id() == block->pending.owner && (!user.raw() || block->Has(Span::kRawOwner)))
-      return absl::OkStatus();
-    block->pending.streams |= StreamSet(user.id());
-    block->pending.owner_ready = false;
-    if (!block->Has(Span::kAsleep)) Note(Event::Kind::kUse, *block, user.id());
-    if (user.raw() && !absl::c_linear_search(ExtrasOf(block).raw_users, user.id())) {
-      ExtrasOf(block).raw_users.push_back(user.id());
-      user.HandOn();
-    }
+  const Section section(*this);
+  UNFRAG_ASSIGN(Span* const block, Live(address));
+  // An owner that has been detached since is a user like any other.
+  if (user.id() == block->pending.owner && (!user.raw() || block->Has(Span::kRawOwner)))
     return absl::OkStatus();
-  };
-  return WithBlock<absl::Status>(address, record);
+  block->pending.streams |= StreamSet(user.id());
+  block->pending.owner_ready = false;
+  if (!block->Has(Span::kAsleep)) Note(Event::Kind::kUse, *block, user.id());
+  if (user.raw() && !absl::c_linear_search(ExtrasOf(block).raw_users, user.id())) {
+    ExtrasOf(block).raw_users.push_back(user.id());
+    user.HandOn();
+  }
+  return absl::OkStatus();
 }
 
-absl::StatusOr<BlockState> Heap::BeginFree(Address address) {
-  using Result = absl::StatusOr<BlockState>;
-  const auto mark = [&](Span* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) -> Result {
-    if (block->Has(Span::kGrowable))
-      return absl::InvalidArgumentError("a growable buffer is freed by resizing or destroying it");
-    block->flags |= Span::kFreed;
-    return StateOf(block);
-  };
-  return WithBlock<Result>(address, mark);
+absl::StatusOr<SpanRecord> Heap::BeginFree(Address address) {
+  const Section section(*this);
+  UNFRAG_ASSIGN(Span* const block, Live(address));
+  if (block->Has(Span::kGrowable))
+    return absl::InvalidArgumentError("a growable buffer is freed by resizing or destroying it");
+  block->flags |= Span::kFreed;
+  return RecordOf(*block->live.arena, block);
 }
 
 void Heap::CancelFree(Address address) {
@@ -161,21 +131,19 @@ Freed Heap::EndFree(Address address, const Pending& pending) {
   return freed;
 }
 
-absl::StatusOr<BlockState> Heap::BeginExport(Address address) {
-  using Result = absl::StatusOr<BlockState>;
-  const auto begin = [&](Span* block) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) -> Result {
-    if (block->Has(Span::kGrowable))
-      return absl::InvalidArgumentError("a growable buffer cannot be exported: its pages change");
-    if (block->Has(Span::kOverflowed)) {
-      return absl::FailedPreconditionError(
-          "the block cannot be exported: it has overflowed into host memory. Copy it to a block "
-          "on the device, or allocate it in a scope without overflow");
-    }
-    UNFRAG_TRY(pools_.at(block->live.arena->ref().pool).CheckAwake());
-    if (ExtrasOf(block).exports++ == 0) counters_.exported_bytes += block->live.requested;
-    return StateOf(block);
-  };
-  return WithBlock<Result>(address, begin);
+absl::StatusOr<SpanRecord> Heap::BeginExport(Address address) {
+  const Section section(*this);
+  UNFRAG_ASSIGN(Span* const block, Live(address));
+  if (block->Has(Span::kGrowable))
+    return absl::InvalidArgumentError("a growable buffer cannot be exported: its pages change");
+  if (block->Has(Span::kOverflowed)) {
+    return absl::FailedPreconditionError(
+        "the block cannot be exported: it has overflowed into host memory. Copy it to a block "
+        "on the device, or allocate it in a scope without overflow");
+  }
+  UNFRAG_TRY(pools_.at(block->live.arena->ref().pool).CheckAwake());
+  if (ExtrasOf(block).exports++ == 0) counters_.exported_bytes += block->live.requested;
+  return RecordOf(*block->live.arena, block);
 }
 
 void Heap::EndExport(Address address) {
@@ -234,24 +202,14 @@ void Heap::SetAsleep(Address address, bool asleep, std::shared_ptr<void> saved) 
   if (saved != nullptr || block->Has(Span::kExtras)) ExtrasOf(block).saved.swap(saved);
 }
 
-void Heap::ReadCounters(Stats& stats) const {
-  const Section section(*this);
-  stats.live_blocks = blocks_.size();
-  for (const auto field : {&Stats::live_bytes, &Stats::peak_live_bytes, &Stats::sleeping_bytes,
-                           &Stats::growable_bytes, &Stats::dedicated_bytes, &Stats::exported_bytes,
-                           &Stats::allocations, &Stats::overflow_live_bytes}) {
-    stats.*field = counters_.*field;
-  }
-}
-
 void Heap::ResetPeak() {
   const Section section(*this);
   counters_.peak_live_bytes = counters_.live_bytes;
 }
 
-std::pair<Bytes, Bytes> Heap::LiveAndPeak() const {
+Activity Heap::activity() const {
   const Section section(*this);
-  return {Bytes(counters_.live_bytes), Bytes(peak_since_trim_)};
+  return {Bytes(counters_.live_bytes), Bytes(peak_since_trim_), timer_.all_freed(), owners_};
 }
 
 void Heap::MaintainEagerly(bool eagerly) {
@@ -262,16 +220,6 @@ void Heap::MaintainEagerly(bool eagerly) {
 void Heap::MaintainAtLeastEvery(Bytes bytes) {
   const Section section(*this);
   timer_.SetLongestGap(bytes);
-}
-
-Bytes Heap::AllFreed() const {
-  const Section section(*this);
-  return timer_.all_freed();
-}
-
-StreamSet Heap::Owners() const {
-  const Section section(*this);
-  return owners_;
 }
 
 void Heap::NoteTrim() {
@@ -330,23 +278,9 @@ void Heap::Discharge(Span* block) {
   Recycle(blocks_.Find(block->address));
 }
 
-Heap::Extras& Heap::ExtrasOf(Span* block) {
+Extras& Heap::ExtrasOf(Span* block) {
   block->flags |= Span::kExtras;
   return extras_[block->address];
-}
-
-const Heap::Extras* Heap::FindExtras(const Span* block) const {
-  return block->Has(Span::kExtras) ? &extras_.at(block->address) : nullptr;
-}
-
-BlockState Heap::StateOf(const Span* block) const {
-  const Extras* extras = FindExtras(block);
-  return {.arena = block->live.arena->ref(),
-          .range = block->range(),
-          .requested = block->live.requested,
-          .pending = block->pending,
-          .flags = block->flags,
-          .raw_users = extras != nullptr ? extras->raw_users : StreamList()};
 }
 
 }  // namespace unfrag::internal

@@ -1,6 +1,7 @@
 #ifndef UNFRAG_LIB_CORE_HEAP_HEAP_H_
 #define UNFRAG_LIB_CORE_HEAP_HEAP_H_
 
+#include <bitset>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,7 +17,7 @@
 #include "lib/core/heap/block_table.h"
 #include "lib/core/heap/pool.h"
 #include "lib/core/heap/records.h"
-#include "lib/core/streams/stream_hold.h"
+#include "lib/core/streams/stream_tracker.h"
 #include "lib/core/telemetry/journal.h"
 #include "unfrag/telemetry.h"
 
@@ -39,7 +40,7 @@ class Heap {
     const Bytes size = Bytes(bytes).RoundUp(kBlockStep);
     const Section section(*this);
     const StreamId id = LookUp(stream);
-    if (id == StreamId::kNone || diversions_ != 0) [[unlikely]]
+    if (id == StreamId::kNone || diversions_.any()) [[unlikely]]
       return nullptr;
     const Span* span = Hit(*default_pool_, {size, kBlockStep, id}, {bytes, id});
     return span == nullptr ? nullptr : span->address.pointer();
@@ -66,9 +67,13 @@ class Heap {
     return true;
   }
 
-  // While any diversion lasts, allocations take the path of a miss.
-  void Divert(int change);
+  void Divert(Diversion reason, bool on);
   StreamId AttachedId(Stream stream);
+  // The same, but none for a foreign stream.
+  StreamId OwnId(Stream stream) {
+    const StreamId id = AttachedId(stream);
+    return IsForeign(id) ? StreamId::kNone : id;
+  }
   void SetAttachedId(Stream stream, StreamId id);
 
   // --- Blocks (heap.cc) ---
@@ -79,16 +84,15 @@ class Heap {
   // Frees what was taken and never used.
   void Return(Taken taken);
 
-  // A live block that the host has not freed, or an error that says what the address is instead.
-  absl::StatusOr<BlockState> FindBlock(Address address) const;
-  absl::StatusOr<Block> Describe(Address address) const;
+  absl::StatusOr<SpanRecord> FindBlock(Address address) const;
+
   absl::Status RecordUse(Address address, StreamHold& user);
   // Marks the block, so that a second free is refused while this one is at the driver.
-  absl::StatusOr<BlockState> BeginFree(Address address);
+  absl::StatusOr<SpanRecord> BeginFree(Address address);
   void CancelFree(Address address);
   // Ends the block's life, or leaves that to its last export.
   Freed EndFree(Address address, const Pending& pending);
-  absl::StatusOr<BlockState> BeginExport(Address address);
+  absl::StatusOr<SpanRecord> BeginExport(Address address);
   void EndExport(Address address);
 
   // The span just after a block, if it is free for `shape`.
@@ -99,14 +103,8 @@ class Heap {
   // Does nothing if the block has been freed. It keeps `saved` while it sleeps.
   void SetAsleep(Address address, bool asleep, std::shared_ptr<void> saved);
 
-  // Fills in the fields about blocks.
-  void ReadCounters(Stats& stats) const;
   void ResetPeak();
-  // The live bytes, and their peak since the last trim.
-  std::pair<Bytes, Bytes> LiveAndPeak() const;
-  Bytes AllFreed() const;
-  // The streams that have ever had a block.
-  StreamSet Owners() const;
+  Activity activity() const;
   void MaintainEagerly(bool eagerly);
   // Makes maintenance due after that much is freed, however few the frees.
   void MaintainAtLeastEvery(Bytes bytes);
@@ -118,22 +116,16 @@ class Heap {
   std::optional<PoolRules> FindPool(PoolId id) const;
   // A pool that the host made and has not released, or the default pool.
   absl::StatusOr<PoolRules> FindGeneralPool(PoolId id) const;
-  std::optional<PoolRules> NextPool(PoolId after) const;
-  std::string NameOf(PoolId id) const;
+  std::vector<PoolRules> Pools() const;
   void ChangePool(PoolId id, absl::FunctionRef<void(PoolRules&)> change);
-  // Pins the pool for as long as any copy lives.
-  std::shared_ptr<void> GraphToken(PoolId id);
   // Does nothing unless the pool is dead and has no region left.
   void RemovePool(PoolId id);
 
-  std::vector<ArenaRef> ArenasOf(PoolId id) const;
-  ArenaRef ArenaFor(PoolId id, Bytes size) const;
   // For host chunks, or for regrowth. Adds it if need be.
   ArenaRef ArenaOfKind(PoolId id, ChunkKind kind);
   // So that a miss need not look at every pool.
-  std::vector<ListedArena> ListedArenas();
+  absl::InlinedVector<ListedArena, 4> ListedArenas();
 
-  bool AnyPoolIsDead();
   ArenaFigures Measure(ArenaRef ref, StreamId stream = StreamId::kNone) const;
   Bytes AboutLongestSettled(ArenaRef arena) const;
   // With a figure, streams compete in the arena: once that much has been freed since the last poll,
@@ -150,29 +142,36 @@ class Heap {
                      bool blocked_only = false);
   void MergeSettled(ArenaRef arena);
 
-  // Sets `range` aside for `user`, if it is not empty, and evicts the extents for `taker`. Returns
-  // the first claimed span, or changes nothing and returns nothing if a hit has got in between.
-  std::optional<Span*> Claim(ArenaRef arena, Span* hint, Range range, StreamId user,
-                             std::vector<Extent>& extents, StreamId taker);
+  // Sets `range` aside for `user`, if it is not empty, and evicts the extents for `taker`. `first`
+  // is the span where the range starts, before and after. Changes nothing if a hit has got in
+  // between.
+  bool Claim(ArenaRef arena, Span*& first, Range range, StreamId user,
+             std::vector<Vacancy>& extents, StreamId taker);
   void Unclaim(ArenaRef arena, Span* first, Range range);
   // The free bytes at either side of `block` get the work of the chunks that they lie in.
   Taken MakeLive(ArenaRef arena, Span* first, Range range, Range block,
                  const std::pair<Pending, Pending>& ends);
   // Turns about `wanted` bytes of settled chunks into holes, from the shortest span to the longest.
-  std::vector<Extent> EvictSettled(ArenaRef ref, Bytes wanted = kMaxBytes);
+  std::vector<Vacancy> EvictSettled(ArenaRef ref, Bytes wanted = kMaxBytes);
 
   // Returns its slots.
   Range AddRegion(ArenaRef arena, Range reservation);
-  std::vector<Range> EmptyRegions(ArenaRef arena) const;
-  void DropRegion(ArenaRef arena, Range reservation);
+  // Removes the regions that are one hole, if `may_go` allows, and returns their reservations.
+  std::vector<Range> DropEmptyRegions(ArenaRef arena, absl::FunctionRef<bool(Range)> may_go);
 
   // --- Reports (reports.cc) ---
 
-  std::vector<RegionRecord> Regions(PoolId id) const;
+  // Region by region, and in each by address.
+  std::vector<SpanRecord> Spans(PoolId id) const;
+  // Those that are no part of a hole.
+  std::vector<Address> BackedSlots(ArenaRef arena) const;
+  Block Describe(const SpanRecord& block) const;
   std::vector<Block> LargestBlocks(size_t count) const;
   // The arena with a region that holds the address.
   std::optional<ArenaRef> ArenaAt(PoolId id, Address address) const;
 
+  // Fills in the fields about blocks.
+  void ReadCounters(Stats& stats) const;
   absl::Status Audit() const;
 
  private:
@@ -197,15 +196,6 @@ class Heap {
     const Heap& heap_;
   };
 
-  // What few blocks have, and so no span has room for.
-  struct Extras {
-    std::string tag;
-    StreamList raw_users;  // Each is held in the StreamTracker.
-    int exports = 0;
-    bool awaits_exports = false;  // Freed, and kept only for its importers.
-    std::shared_ptr<void> saved;
-  };
-
 #define UNFRAG_LOCKED ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_)
   PoolArena& Of(ArenaRef arena) const UNFRAG_LOCKED {
     return static_cast<PoolArena&>(*arena.arena);
@@ -218,7 +208,7 @@ class Heap {
   }
 
   Span* Hit(const Pool& pool, Shape shape, const NewBlock& block) UNFRAG_LOCKED {
-    PoolArena& arena = pool.ArenaFor(shape.size + shape.alignment - kBlockStep);
+    PoolArena& arena = *(shape.padded() <= kLargestSmallBlock ? pool.small : pool.large);
     if (Span* span = HitIn(arena, shape, block)) [[likely]]
       return span;
     return pool.regrowth != nullptr && &arena == pool.large ? HitInRegrowth(pool, shape, block)
@@ -287,29 +277,21 @@ class Heap {
   void Resize(Span* block, uint64_t requested) UNFRAG_LOCKED;
   void Discharge(Span* block) UNFRAG_LOCKED;
   Extras& ExtrasOf(Span* block) UNFRAG_LOCKED;
-  const Extras* FindExtras(const Span* block) const UNFRAG_LOCKED;
-  BlockState StateOf(const Span* block) const UNFRAG_LOCKED;
-  SpanRecord RecordOf(const Span* span) const UNFRAG_LOCKED;
+  SpanRecord RecordOf(const Arena& arena, const Span* span) const UNFRAG_LOCKED;
+  // A block that the host has not freed, or an error that says what the address is instead.
+  absl::StatusOr<Span*> Live(Address address) const UNFRAG_LOCKED;
   absl::StatusOr<const Pool*> GeneralPool(PoolId id) const UNFRAG_LOCKED;
-  void EvictChecked(std::vector<Extent>& extents) UNFRAG_LOCKED;
+  void EvictChecked(std::vector<Vacancy>& extents) UNFRAG_LOCKED;
 
 #undef UNFRAG_LOCKED
-
-  // Runs `use` on a live block that the host has not freed.
-  template <typename Result, typename Use>
-  Result WithBlock(Address address, Use use) const;
-  absl::Status NoSuchBlock(Address address) const ABSL_LOCKS_EXCLUDED(lock_);
 
   const StreamTracker& streams_;
   Journal& journal_;
   const ChunkKind small_kind_;
 
-  // Filled by the driver's thread, which may outlive the heap.
-  const std::shared_ptr<Synchronized<std::vector<PoolId>>> unpinned_by_graphs_;
-
   mutable SpinLock lock_;
   mutable bool noted_ ABSL_GUARDED_BY(lock_) = false;
-  int diversions_ ABSL_GUARDED_BY(lock_) = 0;
+  std::bitset<3> diversions_ ABSL_GUARDED_BY(lock_);
   Stream last_stream_ ABSL_GUARDED_BY(lock_) = nullptr;
   StreamId last_id_ ABSL_GUARDED_BY(lock_) = StreamId::kNone;
   Pool* default_pool_ ABSL_GUARDED_BY(lock_) = nullptr;

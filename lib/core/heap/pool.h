@@ -1,12 +1,13 @@
 #ifndef UNFRAG_LIB_CORE_HEAP_POOL_H_
 #define UNFRAG_LIB_CORE_HEAP_POOL_H_
 
-#include <algorithm>
 #include <cstdint>
+#include <list>
 #include <memory>
 #include <string>
-#include <vector>
 
+#include "absl/algorithm/container.h"
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "lib/core/policy/tuning.h"
@@ -15,7 +16,7 @@
 
 namespace unfrag::internal {
 
-// What may be done with a pool's memory.
+// A pool's arenas, and what may be done with their memory.
 struct PoolRules {
   enum class Purpose {
     kGeneral,
@@ -27,6 +28,7 @@ struct PoolRules {
   bool pinned() const { return address_pins + registrations > 0 || has_graphs(); }
   // Whether its free chunks may be moved or released.
   bool lends() const { return !pinned() && !asleep; }
+  ArenaRef ArenaFor(Bytes size) const { return arenas[size <= kLargestSmallBlock ? 1 : 0]; }
   absl::Status CheckAwake() const {
     if (!asleep) return absl::OkStatus();
     return absl::FailedPreconditionError(
@@ -34,7 +36,10 @@ struct PoolRules {
   }
 
   PoolId id = PoolId::kDefault;
+  std::string name;
   Purpose purpose = Purpose::kGeneral;
+  // For large blocks, for small ones, and then any for regrowth or on the host.
+  absl::InlinedVector<ArenaRef, 4> arenas;
   bool released = false;
   bool asleep = false;
   bool captured = false;  // A graph has had memory from it.
@@ -57,20 +62,18 @@ struct PoolArena : Arena {
 // A set of blocks with its own addresses and rules.
 struct Pool : PoolRules {
   PoolArena& AddArena(ChunkKind kind) {
-    return *arenas.emplace_back(std::make_unique<PoolArena>(id, kind, arenas.size()));
+    arenas.push_back(owned.emplace_back(id, kind, arenas.size()).ref());
+    return owned.back();
   }
-  PoolArena& ArenaFor(Bytes size) const { return *(size <= kLargestSmallBlock ? small : large); }
   bool dead() const {
-    return released && !pinned() && std::all_of(arenas.begin(), arenas.end(), [](const auto& a) {
-             return a->live_bytes().empty();
-           });
+    return released && !pinned() &&
+           absl::c_all_of(owned, [](const Arena& arena) { return arena.live_bytes().empty(); });
   }
 
-  PoolArena* small = nullptr;  // Where new blocks go.
+  PoolArena* small = nullptr;  // Where hits look.
   PoolArena* large = nullptr;
   PoolArena* regrowth = nullptr;  // For large blocks too, once a job trims in every step.
-  std::vector<std::unique_ptr<PoolArena>> arenas;
-  std::string name;
+  std::list<PoolArena> owned;
 };
 
 }  // namespace unfrag::internal

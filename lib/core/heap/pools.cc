@@ -1,8 +1,5 @@
 // The heap: pools.
 
-#include <algorithm>
-#include <functional>
-
 #include "absl/strings/str_format.h"
 #include "lib/core/base/status.h"
 #include "lib/core/heap/heap.h"
@@ -33,15 +30,11 @@ absl::StatusOr<PoolRules> Heap::FindGeneralPool(PoolId id) const {
   return *pool;
 }
 
-std::optional<PoolRules> Heap::NextPool(PoolId after) const {
+std::vector<PoolRules> Heap::Pools() const {
+  std::vector<PoolRules> pools;
   const Section section(*this);
-  const auto next = pools_.upper_bound(after);
-  return next == pools_.end() ? std::nullopt : std::optional<PoolRules>(next->second);
-}
-
-std::string Heap::NameOf(PoolId id) const {
-  const Section section(*this);
-  return pools_.at(id).name;
+  for (const auto& [id, pool] : pools_) pools.push_back(pool);
+  return pools;
 }
 
 void Heap::ChangePool(PoolId id, absl::FunctionRef<void(PoolRules&)> change) {
@@ -49,84 +42,49 @@ void Heap::ChangePool(PoolId id, absl::FunctionRef<void(PoolRules&)> change) {
   const auto pool = pools_.find(id);
   if (pool == pools_.end()) return;
   change(pool->second);
-  for (const auto& arena : pool->second.arenas) List(*arena);
-}
-
-std::shared_ptr<void> Heap::GraphToken(PoolId id) {
-  const Section section(*this);
-  Pool& pool = pools_.at(id);
-  std::shared_ptr<void> token = pool.graphs.lock();
-  if (token == nullptr) {
-    token.reset(&pool,
-                [unpinned = unpinned_by_graphs_, id](void*) { unpinned->Lock()->push_back(id); });
-    pool.graphs = token;
-    pool.captured = true;
-  }
-  return token;
+  for (PoolArena& arena : pool->second.owned) List(arena);
 }
 
 void Heap::RemovePool(PoolId id) {
   decltype(pools_)::node_type removed;  // Destroyed without the lock.
   const Section section(*this);
   const Pool& pool = pools_.at(id);
-  const auto has_regions = [](const auto& arena) { return !arena->regions().empty(); };
-  if (!pool.dead() || std::any_of(pool.arenas.begin(), pool.arenas.end(), has_regions)) return;
-  for (const auto& arena : pool.arenas) listed_.erase({id, arena->index});
+  const auto has_regions = [](const Arena& arena) { return !arena.regions().empty(); };
+  if (!pool.dead() || absl::c_any_of(pool.owned, has_regions)) return;
+  for (const PoolArena& arena : pool.owned) listed_.erase({id, arena.index});
   removed = pools_.extract(id);
-}
-
-std::vector<ArenaRef> Heap::ArenasOf(PoolId id) const {
-  std::vector<ArenaRef> arenas;
-  const Section section(*this);
-  for (const auto& arena : pools_.at(id).arenas) arenas.push_back(arena->ref());
-  return arenas;
-}
-
-ArenaRef Heap::ArenaFor(PoolId id, Bytes size) const {
-  const Section section(*this);
-  return pools_.at(id).ArenaFor(size).ref();
 }
 
 ArenaRef Heap::ArenaOfKind(PoolId id, ChunkKind kind) {
   const Section section(*this);
   Pool& pool = pools_.at(id);
-  for (const auto& arena : pool.arenas) {
-    if (arena->ref().kind == kind) return arena->ref();
+  for (const ArenaRef arena : pool.arenas) {
+    if (arena.kind == kind) return arena;
   }
   PoolArena& added = pool.AddArena(kind);
   if (!kind.on_host()) pool.regrowth = &added;
   return added.ref();
 }
 
-std::vector<ListedArena> Heap::ListedArenas() {
-  const std::vector<PoolId> unpinned = std::exchange(*unpinned_by_graphs_->Lock(), {});
-  for (const PoolId id : unpinned) ChangePool(id, [](PoolRules&) {});
-
-  std::vector<ListedArena> arenas;
+absl::InlinedVector<ListedArena, 4> Heap::ListedArenas() {
+  absl::InlinedVector<ListedArena, 4> arenas;
   const Section section(*this);
-
   for (auto entry = listed_.begin(); entry != listed_.end();) {
     const auto [key, arena] = *entry;
     const Pool& pool = pools_.at(key.first);
-    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead(), pool.has_graphs(),
+    // A graph ends at any moment and with no notice. So its pool stays listed, and is asked first.
+    const bool has_graphs = pool.has_graphs();
+    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead(), has_graphs,
                                 pool.released && !pool.captured};
     // The default pool always stays, so that its frees never add to the list.
-    arena->listed = pool.id == PoolId::kDefault || listed.dead || arena->lanes().any_pending() ||
+    arena->listed = pool.id == PoolId::kDefault || has_graphs || listed.dead ||
+                    arena->lanes().any_pending() ||
                     (listed.lends &&
                      arena->lanes().settled().Find(arena->chunk_size(), kFullSearch) != nullptr);
     if (arena->listed) arenas.push_back(listed);
     entry = arena->listed ? std::next(entry) : listed_.erase(entry);
   }
   return arenas;
-}
-
-bool Heap::AnyPoolIsDead() {
-  if (unpinned_by_graphs_->Lock()->empty()) {
-    const Section section(*this);
-    if (listed_.empty() || listed_.rbegin()->first.first == PoolId::kDefault) return false;
-  }
-  const std::vector<ListedArena> arenas = ListedArenas();
-  return std::any_of(arenas.begin(), arenas.end(), std::mem_fn(&ListedArena::dead));
 }
 
 ArenaFigures Heap::Measure(ArenaRef ref, StreamId stream) const {

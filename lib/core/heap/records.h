@@ -11,6 +11,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "lib/core/heap/pool.h"
+#include "lib/core/policy/footprint_policy.h"
 #include "lib/core/policy/maintenance_timer.h"
 #include "lib/core/space/span.h"
 #include "lib/core/space/vacancy.h"
@@ -21,6 +22,9 @@ using StreamList = absl::InlinedVector<StreamId, 2>;
 
 // What a block needs of its addresses.
 struct Shape {
+  // Any free span of this size can hold it.
+  Bytes padded() const { return size + alignment - kBlockStep; }
+
   Bytes size;
   Bytes alignment = kBlockStep;
   StreamId stream = StreamId::kNone;  // With none, memory that is ready for any stream.
@@ -43,15 +47,28 @@ struct NewBlock {
   const char* tag = nullptr;
 };
 
-struct BlockState {
+// What few blocks have, and so no span has room for.
+struct Extras {
+  std::string tag;
+  StreamList raw_users;  // Without the owner. Each is held in the StreamTracker.
+  int exports = 0;
+  bool awaits_exports = false;  // Freed, and kept only for its importers.
+  std::shared_ptr<void> saved;  // Its contents, while it sleeps.
+};
+
+// A copy of any span.
+struct SpanRecord {
+  bool live() const { return state == Span::State::kLive; }
   bool Has(Span::Flag flag) const { return (flags & flag) != 0; }
 
   ArenaRef arena;
   Range range;
-  uint64_t requested = 0;
+  Span::State state = Span::State::kHole;
   Pending pending;
+  bool starts_region = false;
+  uint64_t requested = 0;  // The rest only if live.
   uint8_t flags = 0;
-  StreamList raw_users;  // Without the owner.
+  Extras extras;
 };
 
 // What is left to do after a free, outside the heap's lock.
@@ -60,6 +77,9 @@ struct Freed {
   MaintenanceDue due;
   std::shared_ptr<void> saved;
 };
+
+// Why allocations take the path of a miss, and so wait for their turn.
+enum class Diversion : uint8_t { kCapture, kContestedMiss, kReserveIsShort };
 
 // An arena that may have pending spans, or free chunks to lend.
 struct ListedArena {
@@ -87,42 +107,12 @@ struct Survey {
   std::optional<Bytes> settled;
   bool holes = false;
   bool neighbours = false;  // Also the free spans beside each.
-  // Of the pending spans, only those that one stream may use, or that none may yet.
+  // Of the pending spans, only those that this stream may use. It can be Lanes::kNobody.
   std::optional<StreamId> usable_by;
-  bool blocked_only = false;
   // Stops once it has `most` spans from a lane, with `enough` in whole chunks.
   size_t most = SIZE_MAX;
   Bytes enough;
   Bytes least_hole;  // If there are more holes than `most`; each region's last is always copied.
-};
-
-// A copy of any span, for reports.
-struct SpanRecord {
-  Range range;
-  Span::State state = Span::State::kHole;
-  Pending pending;
-  uint64_t requested = 0;  // The rest only if live.
-  bool exported = false;
-  std::string tag;
-  std::shared_ptr<void> saved;
-};
-
-struct RegionRecord {
-  // Those that are no part of a hole.
-  std::vector<Address> BackedSlots() const {
-    std::vector<Address> backed;
-    const Bytes slot = arena.chunk_size();
-    for (const SpanRecord& span : spans) {
-      if (span.state == Span::State::kHole) continue;
-      for (Address at = span.range.begin.RoundUp(slot); at < span.range.end; at += slot)
-        backed.push_back(at);
-    }
-    return backed;
-  }
-
-  ArenaRef arena;
-  Range slots;
-  std::vector<SpanRecord> spans;  // They tile it.
 };
 
 }  // namespace unfrag::internal

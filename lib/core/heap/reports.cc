@@ -1,6 +1,7 @@
 // The heap: reports.
 
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_format.h"
 #include "lib/core/base/status.h"
@@ -8,6 +9,10 @@
 
 namespace unfrag::internal {
 namespace {
+
+constexpr std::array kBytesOfBlocks = {&Stats::live_bytes,     &Stats::sleeping_bytes,
+                                       &Stats::growable_bytes, &Stats::dedicated_bytes,
+                                       &Stats::exported_bytes, &Stats::overflow_live_bytes};
 
 const Arena::Region* RegionAt(const Arena& arena, Address address) {
   for (const Arena::Region& region : arena.regions()) {
@@ -18,47 +23,58 @@ const Arena::Region* RegionAt(const Arena& arena, Address address) {
 
 }  // namespace
 
-std::vector<RegionRecord> Heap::Regions(PoolId id) const {
-  std::vector<RegionRecord> regions;
+std::vector<SpanRecord> Heap::Spans(PoolId id) const {
+  std::vector<SpanRecord> spans;
   const Section section(*this);
   const auto pool = pools_.find(id);
-  if (pool == pools_.end()) return regions;
-  for (const auto& arena : pool->second.arenas) {
-    for (const Arena::Region& region : arena->regions()) {
-      regions.push_back({arena->ref(), region.slots()});
-      for (const Span* span = region.first_edge.after; span != &region.last_edge;
-           span = span->after)
-        regions.back().spans.push_back(RecordOf(span));
-    }
+  if (pool == pools_.end()) return spans;
+  for (const Arena& arena : pool->second.owned) {
+    for (const Span* span : arena.Spans()) spans.push_back(RecordOf(arena, span));
   }
-  return regions;
+  return spans;
 }
 
-SpanRecord Heap::RecordOf(const Span* span) const {
-  SpanRecord record = {span->range(), span->state, span->pending};
-  if (!span->Is(Span::State::kLive)) return record;
+SpanRecord Heap::RecordOf(const Arena& arena, const Span* span) const {
+  SpanRecord record = {arena.ref(), span->range(), span->state, span->pending,
+                       span->before->Is(Span::State::kEdge)};
+  if (!record.live()) return record;
   // A miss has taken it, and has yet to make it a block.
-  if (*blocks_.Find(span->address) != span) return {span->range(), Span::State::kClaimedFree};
-  record.requested = span->live.requested;
-  if (const Extras* extras = FindExtras(span)) {
-    record.exported = extras->exports > 0;
-    record.tag = extras->tag;
-    record.saved = extras->saved;
+  if (*blocks_.Find(span->address) != span) {
+    record.state = Span::State::kClaimedFree;
+    return record;
   }
+  record.requested = span->live.requested;
+  record.flags = span->flags;
+  if (span->Has(Span::kExtras)) record.extras = extras_.at(span->address);
   return record;
+}
+
+std::vector<Address> Heap::BackedSlots(ArenaRef arena) const {
+  std::vector<Address> slots;
+  const Bytes chunk = arena.chunk_size();
+  const Section section(*this);
+  for (const Span* span : Of(arena).Spans()) {
+    if (span->Is(Span::State::kHole)) continue;
+    for (Address slot = span->address.RoundUp(chunk); slot < span->end(); slot += chunk)
+      slots.push_back(slot);
+  }
+  return slots;
+}
+
+Block Heap::Describe(const SpanRecord& block) const {
+  return {block.range.begin.pointer(),
+          block.requested,
+          Canonical(streams_.HandleOf(block.pending.owner)),
+          block.arena.pool,
+          block.extras.tag,
+          block.arena.kind.on_host()};
 }
 
 std::vector<Block> Heap::LargestBlocks(size_t count) const {
   std::vector<Block> blocks;
-  for (auto pool = FindPool(PoolId::kDefault); pool; pool = NextPool(pool->id)) {
-    if (pool->asleep) continue;
-    for (RegionRecord& region : Regions(pool->id)) {
-      for (SpanRecord& span : region.spans) {
-        if (span.state != Span::State::kLive) continue;
-        blocks.push_back({span.range.begin.pointer(), span.requested,
-                          Canonical(streams_.HandleOf(span.pending.owner)), pool->id,
-                          std::move(span.tag), region.arena.kind.on_host()});
-      }
+  for (const PoolRules& pool : Pools()) {
+    for (const SpanRecord& span : Spans(pool.id)) {
+      if (span.live() && !pool.asleep) blocks.push_back(Describe(span));
     }
   }
   const auto end = blocks.begin() + static_cast<ptrdiff_t>(std::min(count, blocks.size()));
@@ -71,30 +87,29 @@ std::vector<Block> Heap::LargestBlocks(size_t count) const {
 
 std::optional<ArenaRef> Heap::ArenaAt(PoolId id, Address address) const {
   const Section section(*this);
-  const auto pool = pools_.find(id);
-  if (pool == pools_.end()) return std::nullopt;
-  for (const auto& arena : pool->second.arenas) {
-    if (RegionAt(*arena, address) != nullptr) return arena->ref();
+  for (const Arena& arena : pools_.at(id).owned) {
+    if (RegionAt(arena, address) != nullptr) return arena.ref();
   }
   return std::nullopt;
 }
 
-absl::Status Heap::NoSuchBlock(Address address) const {
+absl::StatusOr<Span*> Heap::Live(Address address) const {
+  if (Span* block = *blocks_.Find(address); block != nullptr && !block->Has(Span::kFreed))
+    return block;
   const auto refuse = [&](const std::string& why) {
     return absl::InvalidArgumentError(absl::StrFormat("%p %s", address.pointer(), why));
   };
-  for (auto pool = FindPool(PoolId::kDefault); pool; pool = NextPool(pool->id)) {
-    if (!ArenaAt(pool->id, address)) continue;
-    for (const RegionRecord& region : Regions(pool->id)) {
-      for (const SpanRecord& span : region.spans) {
-        if (span.state == Span::State::kLive && span.range.Contains(address) &&
-            span.range.begin != address) {
-          return refuse(absl::StrFormat("points inside the block at %p, not to its start",
-                                        span.range.begin.pointer()));
-        }
-      }
+  for (const auto& [id, pool] : pools_) {
+    for (const Arena& arena : pool.owned) {
+      const Arena::Region* region = RegionAt(arena, address);
+      if (region == nullptr) continue;
+      const Span* span = region->first_edge.after;
+      while (span->end() <= address) span = span->after;
+      if (!span->Is(Span::State::kLive) || span->address == address)
+        return refuse("is not a live block: was it freed already?");
+      return refuse(absl::StrFormat("points inside the block at %p, not to its start",
+                                    span->address.pointer()));
     }
-    return refuse("is not a live block: was it freed already?");
   }
   return refuse("is not a live block of this allocator");
 }
@@ -104,39 +119,38 @@ absl::Status Heap::Audit() const {
   Stats recount;
   size_t with_extras = 0;
   for (const auto& [id, pool] : pools_) {
-    for (const auto& arena : pool.arenas) {
-      UNFRAG_TRY(arena->Audit());
-      UNFRAG_AUDIT(arena->listed == listed_.contains({id, arena->index}));
-      UNFRAG_AUDIT(arena->listed || !arena->lanes().any_pending());
-      std::vector<const Span*> blocks;
-      arena->ForEachSpan([&](const Span* span) {
-        if (span->Is(Span::State::kLive)) blocks.push_back(span);
-      });
-      for (const Span* block : blocks) {
+    for (const PoolArena& arena : pool.owned) {
+      UNFRAG_TRY(arena.Audit());
+      UNFRAG_AUDIT(arena.listed == listed_.contains({id, arena.index}));
+      UNFRAG_AUDIT(arena.listed || !arena.lanes().any_pending());
+      for (const Span* block : arena.Spans()) {
+        if (!block->Is(Span::State::kLive)) continue;
         const uint64_t requested = block->live.requested;
-        UNFRAG_AUDIT(*blocks_.Find(block->address) == block && block->live.arena == arena.get());
+        UNFRAG_AUDIT(*blocks_.Find(block->address) == block && block->live.arena == &arena);
         UNFRAG_AUDIT(Bytes(requested).RoundUp(kBlockStep) == block->size);
         UNFRAG_AUDIT(block->Has(Span::kAsleep) == pool.asleep);
+        ++recount.live_blocks;
         (pool.asleep ? recount.sleeping_bytes : recount.live_bytes) += requested;
         if (!pool.asleep && block->Has(Span::kGrowable)) recount.growable_bytes += requested;
-        if (!pool.asleep && arena->ref().kind.on_host()) recount.overflow_live_bytes += requested;
-        if (arena->ref().kind.dedicated) recount.dedicated_bytes += requested;
-        if (const Extras* extras = FindExtras(block)) {
-          ++with_extras;
-          if (extras->exports > 0) recount.exported_bytes += requested;
-        }
+        if (!pool.asleep && arena.ref().kind.on_host()) recount.overflow_live_bytes += requested;
+        if (arena.ref().kind.dedicated) recount.dedicated_bytes += requested;
+        if (!block->Has(Span::kExtras)) continue;
+        ++with_extras;
+        if (extras_.at(block->address).exports > 0) recount.exported_bytes += requested;
       }
-      recount.live_blocks += blocks.size();
     }
   }
   UNFRAG_AUDIT(recount.live_blocks == blocks_.size() && with_extras == extras_.size());
-  UNFRAG_AUDIT(recount.live_bytes == counters_.live_bytes);
-  UNFRAG_AUDIT(recount.sleeping_bytes == counters_.sleeping_bytes);
-  UNFRAG_AUDIT(recount.growable_bytes == counters_.growable_bytes);
-  UNFRAG_AUDIT(recount.dedicated_bytes == counters_.dedicated_bytes);
-  UNFRAG_AUDIT(recount.overflow_live_bytes == counters_.overflow_live_bytes);
-  UNFRAG_AUDIT(recount.exported_bytes == counters_.exported_bytes);
+  for (const auto field : kBytesOfBlocks) UNFRAG_AUDIT(recount.*field == counters_.*field);
   return absl::OkStatus();
+}
+
+void Heap::ReadCounters(Stats& stats) const {
+  const Section section(*this);
+  stats.live_blocks = blocks_.size();
+  stats.peak_live_bytes = counters_.peak_live_bytes;
+  stats.allocations = counters_.allocations;
+  for (const auto field : kBytesOfBlocks) stats.*field = counters_.*field;
 }
 
 }  // namespace unfrag::internal

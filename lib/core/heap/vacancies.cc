@@ -9,11 +9,6 @@ namespace {
 
 using State = Span::State;
 
-// Whether a span that was copied a while ago is still free, and holds `range`.
-bool StillHolds(const Span* span, Range range) {
-  return span->Is(State::kFree) && span->range().Intersect(range) == range;
-}
-
 // Whether `range` is all holes, and free spans that `user` may take, starting within `span`.
 bool StillVacant(const Span* span, Range range, StreamId user) {
   if (span->Is(State::kUnused) || !span->range().Contains(range.begin)) return false;
@@ -61,12 +56,12 @@ std::vector<Vacancy> Heap::Copy(ArenaRef ref, const Survey& survey, bool* cut_sh
       if (last->Is(State::kHole)) CopySpan(arena, last, survey, copies);
     }
   }
-  if (survey.pending) {
-    const Lanes& lanes = arena.lanes();
-    const std::optional<StreamId> only = survey.blocked_only ? Lanes::kNobody : survey.usable_by;
-    for (const SizeBins* lane : only ? std::vector{lanes.Find(*only)} : lanes.PendingLanes()) {
-      if (lane != nullptr) whole &= CopyLane(arena, *lane, *survey.pending, survey, copies);
-    }
+  if (survey.pending && survey.usable_by) {
+    if (const SizeBins* lane = arena.lanes().Find(*survey.usable_by))
+      whole &= CopyLane(arena, *lane, *survey.pending, survey, copies);
+  } else if (survey.pending) {
+    for (const auto& [stream, lane] : arena.lanes().pending())
+      whole &= CopyLane(arena, *lane, *survey.pending, survey, copies);
   }
   if (survey.settled)
     whole &= CopyLane(arena, arena.lanes().settled(), *survey.settled, survey, copies);
@@ -90,17 +85,18 @@ void Heap::MergeSettled(ArenaRef arena) {
     Of(arena).Refile([](Range, const Pending& work) { return work; }, /*blocked_only=*/false);
 }
 
-std::optional<Span*> Heap::Claim(ArenaRef arena, Span* hint, Range range, StreamId user,
-                                 std::vector<Extent>& extents, StreamId taker) {
+bool Heap::Claim(ArenaRef arena, Span*& first, Range range, StreamId user,
+                 std::vector<Vacancy>& extents, StreamId taker) {
+  const auto still_free = [&](const Vacancy& extent) {
+    return extent.span->Is(State::kFree) && extent.span->pending.UsableBy(taker) &&
+           extent.span->range().Intersect(extent.range) == extent.range;
+  };
   const Section section(*this);
-  if (!range.empty() && !StillVacant(hint, range, user)) return std::nullopt;
-  for (const Extent& extent : extents) {
-    if (!StillHolds(extent.span, extent.range) || !extent.span->pending.UsableBy(taker))
-      return std::nullopt;
-  }
-  Span* first = range.empty() ? nullptr : Of(arena).Claim(hint, range);
+  if (!range.empty() && !StillVacant(first, range, user)) return false;
+  if (!absl::c_all_of(extents, still_free)) return false;
+  if (!range.empty()) first = Of(arena).Claim(first, range);
   EvictChecked(extents);
-  return first;
+  return true;
 }
 
 void Heap::Unclaim(ArenaRef arena, Span* first, Range range) {
@@ -116,8 +112,8 @@ Taken Heap::MakeLive(ArenaRef arena, Span* first, Range range, Range block,
   return {arena, Of(arena).MakeLive(first, range, block, ends.first, ends.second)};
 }
 
-std::vector<Extent> Heap::EvictSettled(ArenaRef ref, Bytes wanted) {
-  std::vector<Extent> extents;
+std::vector<Vacancy> Heap::EvictSettled(ArenaRef ref, Bytes wanted) {
+  std::vector<Vacancy> extents;
   const Section section(*this);
   const SizeBins& settled = Of(ref).lanes().settled();
   const Bytes chunk = ref.chunk_size();
@@ -132,16 +128,16 @@ std::vector<Extent> Heap::EvictSettled(ArenaRef ref, Bytes wanted) {
   return extents;
 }
 
-void Heap::EvictChecked(std::vector<Extent>& extents) {
+void Heap::EvictChecked(std::vector<Vacancy>& extents) {
   // From the top down, so that each claim finds its range at once. Holes merge and so destroy
   // spans; hence all claims come first.
   std::sort(extents.begin(), extents.end(),
-            [](const Extent& a, const Extent& b) { return a.range.begin > b.range.begin; });
-  for (Extent& extent : extents) {
+            [](const Vacancy& a, const Vacancy& b) { return a.range.begin > b.range.begin; });
+  for (Vacancy& extent : extents) {
     extent.span = Of(extent.arena).Claim(extent.span, extent.range);
     extent.pending = extent.span->pending;
   }
-  for (const Extent& extent : extents) Of(extent.arena).MakeHole(extent.span, extent.range);
+  for (const Vacancy& extent : extents) Of(extent.arena).MakeHole(extent.span, extent.range);
 }
 
 Range Heap::AddRegion(ArenaRef arena, Range reservation) {
@@ -150,18 +146,9 @@ Range Heap::AddRegion(ArenaRef arena, Range reservation) {
   return Of(arena).regions().back().slots();
 }
 
-std::vector<Range> Heap::EmptyRegions(ArenaRef arena) const {
-  std::vector<Range> reservations;
+std::vector<Range> Heap::DropEmptyRegions(ArenaRef arena, absl::FunctionRef<bool(Range)> may_go) {
   const Section section(*this);
-  for (const Arena::Region& region : Of(arena).regions()) {
-    if (region.empty()) reservations.push_back(region.reservation);
-  }
-  return reservations;
-}
-
-void Heap::DropRegion(ArenaRef arena, Range reservation) {
-  const Section section(*this);
-  Of(arena).DropRegion(reservation);
+  return Of(arena).DropEmptyRegions(may_go);
 }
 
 }  // namespace unfrag::internal

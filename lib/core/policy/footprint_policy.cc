@@ -3,36 +3,56 @@
 #include <algorithm>
 #include <utility>
 
-#include "lib/core/policy/slack_policy.h"
 #include "lib/core/policy/tuning.h"
 
 namespace unfrag::internal {
 
-FootprintPolicy::FootprintPolicy(const Options& options, Bytes device)
-    : marks_(options.policy != nullptr ? options.policy : std::make_shared<SlackPolicy>(options)),
-      device_(device),
-      headroom_(options.headroom_bytes),
-      budget_(options.budget_bytes) {}
+namespace {
+
+// The default policy: the footprint may exceed the peak live bytes by a fraction, so that a
+// workload with varying shapes settles down instead of remapping for ever.
+Policy::Decision DecideBySlack(const Options& options, uint64_t peak) {
+  const auto peak_plus = [&](double slack, Bytes least_peak = {}) {
+    const double bytes =
+        static_cast<double>(peak) + slack * static_cast<double>(std::max(peak, least_peak.count()));
+    return bytes < static_cast<double>(kUnlimited) ? static_cast<uint64_t>(bytes) : kUnlimited;
+  };
+  const uint64_t target = peak_plus(options.slack, kLeastPeakForSlack);
+  const double wait_slack = std::max(options.slack, options.wait_slack);
+  const uint64_t least_wait_slack = wait_slack > 0 ? kLeastWaitSlack.count() : 0;
+  return {.remap_above_bytes = std::min(target, options.release_threshold_bytes),
+          .wait_above_bytes = std::max({target, peak_plus(wait_slack), peak + least_wait_slack}),
+          .release_above_bytes = options.release_threshold_bytes};
+}
+
+}  // namespace
 
 Capacity FootprintPolicy::CapacityWith(Bytes held, Bytes unclaimed) const {
   const Bytes reserve = std::min(kReserve, device_ / kLeastReservesPerDevice);
+  const Bytes headroom(options_.headroom_bytes);
   return {
-      .outside_reserve = std::min(budget_, (held + unclaimed).Beyond(std::max(headroom_, reserve))),
-      .all = std::min(budget_, (held + unclaimed).Beyond(headroom_))};
+      .outside_reserve = std::min(budget_, (held + unclaimed).Beyond(std::max(headroom, reserve))),
+      .all = std::min(budget_, (held + unclaimed).Beyond(headroom))};
 }
 
-Marks FootprintPolicy::Decide(Policy::Figures figures, Bytes growth) const {
-  figures.peak_live_bytes =
-      std::max(figures.peak_live_bytes, figures.live_bytes + figures.request_bytes);
-  figures.budget_bytes = budget_.count();
-  figures.churn_bytes = churn_.count();
-  const Policy::Decision decision = marks_->Decide(figures);
-  return {
-      .remap_above = Bytes(decision.remap_above_bytes),
-      .wait_above = Bytes(std::max(decision.remap_above_bytes, decision.wait_above_bytes)),
-      .release_above = Bytes(std::min(decision.release_above_bytes, figures.budget_bytes)),
-      .maintain_eagerly = figures.physical_bytes + growth.count() > decision.release_above_bytes ||
-                          figures.physical_bytes > figures.budget_bytes};
+Marks FootprintPolicy::Decide(const Activity& job, Bytes held, Bytes request, Bytes blocked) const {
+  const Policy::Figures figures = {
+      .request_bytes = request.count(),
+      .live_bytes = job.live.count(),
+      .peak_live_bytes = std::max(job.peak, job.live + request).count(),
+      .physical_bytes = held.count(),
+      .budget_bytes = budget_.count(),
+      .blocked_bytes = blocked.count(),
+      .churn_bytes = churn_.count()};
+  const Policy::Decision decision = options_.policy != nullptr
+                                        ? options_.policy->Decide(figures)
+                                        : DecideBySlack(options_, figures.peak_live_bytes);
+  const Bytes release_above(decision.release_above_bytes);
+  const Bytes most_growth = request.RoundUp(ChooseChunkSize(options_, device_));
+  return {.remap_above = Bytes(decision.remap_above_bytes),
+          .wait_above = Bytes(std::max(decision.remap_above_bytes, decision.wait_above_bytes)),
+          .release_above = std::min(release_above, budget_),
+          .maintain_eagerly = held + most_growth > release_above || held > budget_};
 }
 
 void FootprintPolicy::NoteTrim(Bytes held_before, Bytes held_after, Bytes freed) {

@@ -1,9 +1,10 @@
 #ifndef UNFRAG_LIB_CORE_POLICY_FOOTPRINT_POLICY_H_
 #define UNFRAG_LIB_CORE_POLICY_FOOTPRINT_POLICY_H_
 
-#include <memory>
+#include <utility>
 
 #include "lib/core/base/chunk_kind.h"
+#include "lib/core/base/pending.h"
 #include "lib/core/base/units.h"
 #include "lib/core/policy/tuning.h"
 #include "unfrag/options.h"
@@ -22,6 +23,14 @@ struct Capacity {
   Bytes all;
 };
 
+// What the program has done so far.
+struct Activity {
+  Bytes live;
+  Bytes peak;  // Since the last trim.
+  Bytes freed;
+  StreamSet owners;  // The streams that have ever had a block.
+};
+
 // The public Policy's answer.
 struct Marks {
   Bytes remap_above{kUnlimited};
@@ -34,15 +43,16 @@ struct Marks {
 // is shown figures, and calls nothing but the public Policy.
 class FootprintPolicy {
  public:
-  FootprintPolicy(const Options& options, Bytes device);
+  FootprintPolicy(Options options, Bytes device)
+      : options_(std::move(options)), device_(device), budget_(options_.budget_bytes) {}
 
   Bytes budget() const { return budget_; }
   void SetBudget(Bytes budget) { budget_ = budget; }
   // `unclaimed` is what nobody holds of the device.
   Capacity CapacityWith(Bytes held, Bytes unclaimed) const;
 
-  // Asks the public Policy. `growth` is the most that the request could add.
-  Marks Decide(Policy::Figures figures, Bytes growth) const;
+  // Asks the public Policy, whose figures these are.
+  Marks Decide(const Activity& job, Bytes held, Bytes request = {}, Bytes blocked = {}) const;
   // Old chunks that needed new mappings.
   void NoteChurn(Bytes bytes) { churn_ += bytes; }
 
@@ -76,9 +86,9 @@ class FootprintPolicy {
   bool TakeTurnToReleaseHostChunks(Bytes freed);
 
  private:
-  const std::shared_ptr<Policy> marks_;
+  const Options options_;
   const Bytes device_;
-  const Bytes headroom_;
+
   Bytes budget_;
   Bytes churn_;
   Bytes unpolled_limit_;

@@ -65,8 +65,8 @@ bool Ladder::WaitOnStream() {
 bool Ladder::GrowToLimit() {
   const auto map = [&] { return miss_.Map(marks_.remap_above, Bytes(kUnlimited)); };
   if (map()) return true;
-  const Bytes keep = miss_.Figures().capacity.Beyond(miss_.Missing());
-  return miss_.Trade(keep, MissSteps::Trading::kAnyChunks) && map();
+  const MissFigures now = miss_.Figures();
+  return miss_.Trade(now.capacity.Beyond(now.missing), MissSteps::Trading::kAnyChunks) && map();
 }
 
 // Other threads' frees can keep making memory pending, so one wait may not be enough.

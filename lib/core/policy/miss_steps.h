@@ -27,6 +27,7 @@ struct MissFigures {
   Bytes capacity;
   Bytes peak_live;
   Bytes others_free;  // Freed by other streams, and usable by them alone.
+  Bytes missing;      // The new chunks that the last Map needed.
   bool capturing = false;
   bool contended = false;  // Streams compete in the arena.
 };
@@ -68,8 +69,7 @@ class MissSteps {
 
   virtual MissFigures Figures() = 0;
   virtual Marks Decide() = 0;
-  // The new chunks that the last Map needed.
-  virtual Bytes Missing() = 0;
+
   // Whether it would not fit even if every free chunk could be had.
   virtual bool Hopeless() = 0;
 };

@@ -88,9 +88,6 @@ inline constexpr uint64_t kMostOverflowPatience = 1024;
 
 // A plan looks at this many holes and donors, and at more only if those will not do.
 inline constexpr size_t kSpansPerPlan = 256;
-// A fragile window fails if it needs one chunk in two places. Past a few, it is not worth trying.
-inline constexpr int kFragileTries = 16;
-
 // After hits have spoilt this many plans in a row, they wait for the miss to end.
 inline constexpr int kMostConflicts = 2;
 // While other threads free blocks, a miss waits on the host this many times at most.

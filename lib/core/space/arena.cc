@@ -18,7 +18,6 @@ Span* Arena::TakeAligned(Bytes size, Bytes alignment, StreamId stream, int patie
     return Range::At(span->address.RoundUp(alignment), size);
   };
   Span* span = Find(size, stream, patience);
-
   if (span != nullptr && block_in(span).end > span->end()) {
     span = Find(size + alignment - kBlockStep, stream, patience);
   }
@@ -44,13 +43,17 @@ void Arena::AddRegion(Range reservation) {
   FileHole(hole);
 }
 
-void Arena::DropRegion(Range reservation) {
+std::vector<Range> Arena::DropEmptyRegions(absl::FunctionRef<bool(Range)> may_go) {
+  std::vector<Range> dropped;
   regions_.remove_if([&](const Region& region) {
-    if (region.reservation != reservation) return false;
-    holes_.Remove(region.first_edge.after);
-    spans_.Return(region.first_edge.after);
+    Span* only = region.first_edge.after;
+    if (!AtOpenEnd(&region.first_edge) || !may_go(region.reservation)) return false;
+    holes_.Remove(only);
+    spans_.Return(only);
+    dropped.push_back(region.reservation);
     return true;
   });
+  return dropped;
 }
 
 Vacancy Arena::Copy(Span* span) const {
@@ -166,27 +169,33 @@ Span* Arena::FuseClaim(Span* first, Range range) {
   return first;
 }
 
+std::vector<Span*> Arena::Spans() const {
+  std::vector<Span*> spans;
+  for (const Region& region : regions_) {
+    for (Span* span = region.first_edge.after; span != &region.last_edge; span = span->after)
+      spans.push_back(span);
+  }
+  return spans;
+}
+
 absl::Status Arena::Audit() const {
   Bytes live;
   Bytes backed;
   size_t to_be_filed = 0;
-  for (const Region& region : regions_) {
-    for (const Span* span = region.first_edge.after;; span = span->after) {
-      const Span* before = span->before;
-      UNFRAG_AUDIT(before->after == span && before->end() == span->address);
-      if (span == &region.last_edge) break;
-      UNFRAG_AUDIT(!span->size.empty() && span->range().Inner(kBlockStep) == span->range());
-      if (span->Is(State::kHole)) {
-        UNFRAG_AUDIT(span->range().Inner(chunk_size()) == span->range() &&
-                     !before->Is(State::kHole));
-      } else if (span->Is(State::kFree)) {
-        UNFRAG_AUDIT(!before->Is(State::kFree) || !Mergeable(before->pending, span->pending));
-      } else {
-        UNFRAG_AUDIT(span->Is(State::kLive));
-      }
-      if (!span->Is(State::kHole)) backed += span->size;
-      span->Is(State::kLive) ? void(live += span->size) : void(++to_be_filed);
+  for (const Span* span : Spans()) {
+    const Span* before = span->before;
+    UNFRAG_AUDIT(before->after == span && before->end() == span->address);
+    UNFRAG_AUDIT(span->after->before == span && span->end() == span->after->address);
+    UNFRAG_AUDIT(!span->size.empty() && span->range().Inner(kBlockStep) == span->range());
+    if (span->Is(State::kHole)) {
+      UNFRAG_AUDIT(span->range().Inner(chunk_size()) == span->range() && !before->Is(State::kHole));
+    } else if (span->Is(State::kFree)) {
+      UNFRAG_AUDIT(!before->Is(State::kFree) || !Mergeable(before->pending, span->pending));
+    } else {
+      UNFRAG_AUDIT(span->Is(State::kLive));
     }
+    if (!span->Is(State::kHole)) backed += span->size;
+    span->Is(State::kLive) ? void(live += span->size) : void(++to_be_filed);
   }
   size_t filed = 0;
   size_t misfiled = 0;

@@ -27,9 +27,6 @@ class Arena {
  public:
   struct Region {
     Range slots() const { return {first_edge.address, last_edge.address}; }
-    bool empty() const {
-      return first_edge.after->Is(Span::State::kHole) && first_edge.after->after == &last_edge;
-    }
 
     Range reservation;
     Span first_edge;
@@ -45,7 +42,6 @@ class Arena {
   Bytes live_bytes() const { return live_; }
   Bytes backed_bytes() const { return backed_; }  // All but the holes.
   Bytes reserved_bytes() const;
-
   const std::list<Region>& regions() const { return regions_; }
 
   // --- Hits ---
@@ -88,8 +84,7 @@ class Arena {
   // --- Misses ---
 
   void AddRegion(Range reservation);
-  // For an empty one.
-  void DropRegion(Range reservation);
+  std::vector<Range> DropEmptyRegions(absl::FunctionRef<bool(Range)> may_go);
 
   // Sets aside the free spans and holes in `range`, looking for it from `hint` upwards, and returns
   // the first. Spans are only split here, so other hints stay good.
@@ -121,21 +116,14 @@ class Arena {
   using Revise = absl::FunctionRef<std::optional<Pending>(Range, const Pending&)>;
   void Refile(Revise revise, bool blocked_only);
 
-  // --- Inspection. Visitors must not change the arena. ---
+  // --- Inspection ---
 
   Vacancy Copy(Span* span) const;
   const SizeBins& holes() const { return holes_; }
   Lanes& lanes() { return lanes_; }
   const Lanes& lanes() const { return lanes_; }
 
-  template <typename Visit>
-  void ForEachSpan(Visit visit) const {
-    for (const Region& region : regions_) {
-      for (Span* span = region.first_edge.after; span != &region.last_edge; span = span->after)
-        visit(span);
-    }
-  }
-
+  std::vector<Span*> Spans() const;
   absl::Status Audit() const;
 
  private:

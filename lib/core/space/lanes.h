@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "lib/core/base/pending.h"
@@ -19,6 +18,7 @@ class Lanes {
 
   SizeBins& settled() { return settled_; }
   const SizeBins& settled() const { return settled_; }
+  const auto& pending() const { return pending_; }
 
   SizeBins& OfStream(StreamId stream) {
     const Shortcut& shortcut = shortcuts_[static_cast<uint32_t>(stream) % shortcuts_.size()];
@@ -50,14 +50,6 @@ class Lanes {
   bool any_pending() const {
     return std::any_of(pending_.begin(), pending_.end(),
                        [](const auto& lane) { return !lane.second->empty(); });
-  }
-  // The lanes that hold any pending span. They last until DropEmpty.
-  std::vector<const SizeBins*> PendingLanes() const {
-    std::vector<const SizeBins*> lanes;
-    for (const auto& [stream, bins] : pending_) {
-      if (!bins->empty()) lanes.push_back(bins.get());
-    }
-    return lanes;
   }
 
   // Streams come and go; their lanes must not pile up.

@@ -14,7 +14,6 @@ namespace unfrag::internal {
 class SizeBins {
  public:
   bool empty() const { return used_words_ == 0; }
-
   Bytes bytes() const { return bytes_; }
 
   // A span filed as a last resort is found only if no other fits.

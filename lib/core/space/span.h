@@ -1,11 +1,9 @@
 #ifndef UNFRAG_LIB_CORE_SPACE_SPAN_H_
 #define UNFRAG_LIB_CORE_SPACE_SPAN_H_
 
-#include <algorithm>
 #include <cstdint>
-#include <forward_list>
+#include <deque>
 #include <utility>
-#include <vector>
 
 #include "lib/core/base/pending.h"
 #include "lib/core/base/units.h"
@@ -70,7 +68,7 @@ class SpanStore {
  public:
   Span* Take() {
     if (unused_ == nullptr) [[unlikely]]
-      Refill();
+      return Add();
     return std::exchange(unused_, unused_->after);
   }
   void Return(Span* span) {
@@ -79,15 +77,10 @@ class SpanStore {
   }
 
  private:
-  [[gnu::noinline]] void Refill() {
-    std::vector<Span>& slab = slabs_.emplace_front(std::clamp<size_t>(capacity_, 8, 256));
-    capacity_ += slab.size();
-    for (Span& span : slab) Return(&span);
-  }
+  [[gnu::noinline]] Span* Add() { return &spans_.emplace_back(); }
 
   Span* unused_ = nullptr;
-  size_t capacity_ = 0;
-  std::forward_list<std::vector<Span>> slabs_;
+  std::deque<Span> spans_;
 };
 
 }  // namespace unfrag::internal

@@ -24,8 +24,8 @@ struct ArenaRef {
   ChunkKind kind;
 };
 
-// A copy of a free span or a hole, to plan with while hits go on. The heap checks it again before
-// it acts on it.
+// A copy of a free span or a hole, or of a part of one, to plan with while hits go on. The heap
+// checks it again before it acts on it.
 struct Vacancy {
   Range whole_chunks() const { return range.Inner(arena.chunk_size()); }
 
@@ -48,13 +48,10 @@ inline void SortByAddress(std::vector<Vacancy>& spans) {
   spans.erase(std::unique(spans.begin(), spans.end(), overlaps), spans.end());
 }
 
-// Whole free chunks that lie side by side in one free span.
-struct Extent {
-  ArenaRef arena;
-  Span* span = nullptr;
-  Range range;
-  Pending pending;  // Known once the heap has given them up.
-};
+inline auto FirstEndingAfter(const std::vector<Vacancy>& sorted, Address address) {
+  return std::partition_point(sorted.begin(), sorted.end(),
+                              [&](const Vacancy& span) { return span.range.end <= address; });
+}
 
 }  // namespace unfrag::internal
 

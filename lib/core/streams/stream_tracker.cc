@@ -19,6 +19,8 @@ absl::StatusOr<bool> IsCapturing(const Driver& driver, StreamRef stream) {
 
 }  // namespace
 
+void StreamHold::Dropper::operator()(StreamTracker* tracker) const { tracker->Drop(id); }
+
 StreamTracker::~StreamTracker() {
   for (auto& [id, stream] : streams_) stream.fences.DestroyEvents(driver_).IgnoreError();
 }
@@ -91,13 +93,13 @@ absl::Status StreamTracker::AdmitUnannouncedCapture() {
   return AdmitRawCapture();
 }
 
-absl::StatusOr<StreamTracker::Held> StreamTracker::Hold(Stream stream) {
+absl::StatusOr<StreamHold> StreamTracker::Hold(Stream stream) {
   const Guard guard(mutex_);
   UNFRAG_ASSIGN(const StreamId id, Identify(stream));
   Tracked& tracked = streams_[id];
   if (tracked.capturing) UNFRAG_TRY(AdmitRawCapture());
   ++tracked.holds;
-  return Held{id, tracked.capturing};
+  return StreamHold(id, tracked.capturing, this);
 }
 
 void StreamTracker::Drop(StreamId id) {

@@ -3,7 +3,9 @@
 
 #include <atomic>
 #include <map>
+#include <memory>
 #include <optional>
+#include <tuple>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
@@ -19,6 +21,33 @@ namespace unfrag::internal {
 // The legacy stream has two spellings.
 inline Stream Canonical(Stream stream) { return stream == CU_STREAM_LEGACY ? nullptr : stream; }
 
+class StreamTracker;
+
+// A stream's id for the length of one call. The tracker remembers a raw stream meanwhile.
+class StreamHold {
+ public:
+  // An attached stream, or none at all.
+  explicit StreamHold(StreamId id = StreamId::kNone) : StreamHold(id, !IsForeign(id), nullptr) {}
+  StreamHold(StreamId id, bool may_capture, StreamTracker* tracker)
+      : may_capture_(may_capture), hold_(tracker, {id}) {}
+
+  StreamId id() const { return hold_.get_deleter().id; }
+  bool raw() const { return hold_ != nullptr; }
+  // Whether to ask the driver. A raw stream has just been asked, and a foreign one cannot be.
+  bool may_capture() const { return may_capture_; }
+  // Leaves the hold, if there is one, to a block, whose free must drop it.
+  void HandOn() { std::ignore = hold_.release(); }
+
+ private:
+  struct Dropper {
+    void operator()(StreamTracker* tracker) const;
+    StreamId id;
+  };
+
+  bool may_capture_;
+  std::unique_ptr<StreamTracker, Dropper> hold_;
+};
+
 // Knows when freed memory may be reused or unmapped. An attached stream gets a fence when someone
 // asks; a raw one may be gone by then, so it gets one at each free. Thread-safe, but Poll, the
 // waits and captures must be serialised by the caller.
@@ -32,7 +61,6 @@ class StreamTracker {
   Tick now() const { return now_.load(); }
   // The handle as the host knows it, or null once the stream is forgotten.
   Stream HandleOf(StreamId id) const;
-
   size_t count() const;
 
   absl::StatusOr<StreamId> Attach(Stream stream);
@@ -47,12 +75,8 @@ class StreamTracker {
   // Such a capture is as good as a foreign stream, where unseen work is expected.
   absl::Status AdmitUnannouncedCapture();
 
-  // Identifies a raw stream, and remembers it until the matching Drop.
-  struct Held {
-    StreamId id;
-    bool capturing;
-  };
-  absl::StatusOr<Held> Hold(Stream stream);
+  // Identifies a raw stream.
+  absl::StatusOr<StreamHold> Hold(Stream stream);
   void Drop(StreamId id);
   // The stamp for a free that involves the `held` raw streams. Fences them.
   absl::StatusOr<Tick> Stamp(absl::Span<const StreamId> held, StreamId owner);

@@ -19,8 +19,8 @@ uint64_t RoomToGrow(const Situation& situation) {
 // The report's page and docs/out-of-memory.md name the parts in the same words.
 std::string DescribeUsage(const Situation& situation) {
   const Usage& usage = situation.usage;
-  std::string text =
-      absl::StrFormat("The %s of device %d:\n", FormatSize(usage.device_bytes), situation.device);
+  std::string text = absl::StrFormat("The %s of device %d:\n", FormatSize(usage.device_bytes),
+                                     situation.options.device);
   const auto row = [&](uint64_t bytes, const std::string& what) {
     absl::StrAppendFormat(&text, "  %12s  %s\n", FormatSize(bytes), what);
   };
@@ -38,14 +38,14 @@ std::string DescribeUsage(const Situation& situation) {
   if (situation.budget_bytes != kUnlimited) {
     absl::StrAppend(&text, "The budget is ", FormatSize(situation.budget_bytes), ".\n");
   }
-  if (situation.headroom_bytes != 0) {
-    absl::StrAppend(&text, "The headroom is ", FormatSize(situation.headroom_bytes), ".\n");
+  if (situation.options.headroom_bytes != 0) {
+    absl::StrAppend(&text, "The headroom is ", FormatSize(situation.options.headroom_bytes), ".\n");
   }
-  if (situation.overflow_cap_bytes != 0) {
+  if (situation.options.overflow_bytes != 0) {
     absl::StrAppend(&text, "Overflow holds ", FormatSize(situation.stats.overflow_bytes),
                     " of host memory, with ", FormatSize(situation.stats.overflow_live_bytes),
                     " live, of which ", FormatSize(situation.stats.spilled_live_bytes),
-                    " spilled; its cap is ", FormatSize(situation.overflow_cap_bytes), ".\n");
+                    " spilled; its cap is ", FormatSize(situation.options.overflow_bytes), ".\n");
   }
   absl::StrAppend(&text, "The largest request that would succeed is ",
                   FormatSize(usage.largest_allocation_bytes), ".\n");
@@ -75,14 +75,15 @@ const char* AdviseOnStranding(const Situation& situation) {
 // Host chunks come whole, so the last few may not fit under the cap.
 bool CapIsReached(const Situation& situation, uint64_t request_bytes) {
   return situation.overflow == Situation::Overflow::kAllowed &&
-         situation.stats.overflow_bytes + request_bytes + (4 << 20) > situation.overflow_cap_bytes;
+         situation.stats.overflow_bytes + request_bytes + (4 << 20) >
+             situation.options.overflow_bytes;
 }
 
 // The cause that holds the most memory, if that would cover the shortfall. Otherwise the job is
 // simply too large.
 std::string Advise(const Situation& situation, uint64_t request_bytes) {
   const Usage& usage = situation.usage;
-  if (request_bytes > usage.device_bytes + situation.overflow_cap_bytes)
+  if (request_bytes > usage.device_bytes + situation.options.overflow_bytes)
     return "check the size: it is more than the whole device.";
   const uint64_t needed = usage.live_bytes + situation.stats.overflow_live_bytes + request_bytes;
   if (CapIsReached(situation, request_bytes)) {
@@ -95,7 +96,7 @@ std::string Advise(const Situation& situation, uint64_t request_bytes) {
   }
   const uint64_t room = RoomToGrow(situation);
   if (request_bytes <= usage.idle_bytes + usage.pending_bytes + room) {
-    if (!situation.remap) return "turn remapping on: enough memory is free, but in pieces.";
+    if (!situation.options.remap) return "turn remapping on: enough memory is free, but in pieces.";
     if (situation.capturing) {
       return "trim before the capture starts: while it runs, the allocator can neither wait for "
              "freed memory nor release it.";

@@ -13,16 +13,14 @@
 namespace unfrag::internal {
 
 struct Situation {
-  int device = 0;
+  Options options;
   Stats stats;
   Usage usage;
   std::vector<Block> largest_blocks;
-  uint64_t budget_bytes = kUnlimited;
-  uint64_t headroom_bytes = 0;
-  bool remap = true;
+  uint64_t budget_bytes = kUnlimited;  // As it is now.
   bool capturing = false;
   uint64_t unjoined_bytes = 0;  // Free in a capture, but for side streams that used them.
-  uint64_t overflow_cap_bytes = 0;
+
   // Of a request that failed.
   enum class Overflow { kBarred, kOff, kSuspended, kAllowed } overflow = Overflow::kBarred;
 };

@@ -10,9 +10,7 @@
 namespace unfrag::c_abi {
 namespace {
 
-const internal::Parts& PartsOf(Allocator& allocator) {
-  return internal::Core::Of(allocator)->parts();
-}
+internal::Parts& PartsOf(Allocator& allocator) { return internal::Core::Of(allocator)->parts(); }
 
 absl::StatusOr<uint64_t> SizeOfHostBlock(const Allocator& allocator, const void* address) {
   UNFRAG_ASSIGN(const Block block, allocator.FindBlock(address));
@@ -45,10 +43,8 @@ uint64_t unfrag_overflow_cap(const unfrag_allocator* allocator) {
 unfrag_status unfrag_begin_spill(unfrag_allocator* allocator, const void* block) {
   return Call(allocator, [&](Allocator& self) -> absl::Status {
     UNFRAG_ASSIGN(const uint64_t bytes, SizeOfHostBlock(self, block));
-    PartsOf(self).counters.Update([&](Stats& stats) {
-      stats.spilled_bytes += bytes;
-      stats.spilled_live_bytes += bytes;
-    });
+    PartsOf(self).counters.Lock()->spilled_bytes += bytes;
+    PartsOf(self).counters.Lock()->spilled_live_bytes += bytes;
     PartsOf(self).journal.Add(
         Event::Kind::kSpill, internal::Range::At(internal::Address(block), internal::Bytes(bytes)));
     return absl::OkStatus();
@@ -58,9 +54,8 @@ unfrag_status unfrag_begin_spill(unfrag_allocator* allocator, const void* block)
 unfrag_status unfrag_end_spill(unfrag_allocator* allocator, const void* block) {
   return Call(allocator, [&](Allocator& self) -> absl::Status {
     UNFRAG_ASSIGN(const uint64_t bytes, SizeOfHostBlock(self, block));
-    PartsOf(self).counters.Update([&](Stats& stats) {
-      stats.spilled_live_bytes -= std::min(stats.spilled_live_bytes, bytes);
-    });
+    const auto stats = PartsOf(self).counters.Lock();
+    stats->spilled_live_bytes -= std::min(stats->spilled_live_bytes, bytes);
     return absl::OkStatus();
   });
 }
