@@ -179,6 +179,9 @@ bool Activations::Surveyed(const Node& node) const {
 }
 
 void Activations::NoticeStart(Node& node) {
+  // A job may run short only in nested passes, as under reentrant checkpointing.
+  if (!notices_all_starts_ && lone_pass_ != torch::autograd::get_current_graph_task_id())
+    NoticesAllStarts(interpreter::Pause());
   if (torch::autograd::get_current_graph_task_keep_graph()) return;
   KnownNode& known = FindOrAdd(node);
   known.spent = true;

@@ -56,6 +56,7 @@ class Claim {
   Claim(const Activation& activation, const Node* running);
 
   explicit operator bool() const { return cold_; }
+  bool alive() const { return static_cast<bool>(storage_); }
   c10::StorageImpl& storage() const { return *storage_; }
 
  private:

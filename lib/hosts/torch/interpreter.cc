@@ -175,7 +175,7 @@ void ForEachTensor(const Pause&, Reach reach, c10::function_ref<void(c10::Tensor
 
 uint64_t CountPromotions() { return promotions; }
 
-// By the frames that name the engine, since some libraries call it themselves.
+// By the frames that run the engine, since some libraries do so themselves.
 int CountBackwardPasses(const Pause&) {
   const auto get = [](const Object& object, const char* name) {
     return Own(object ? PyObject_GetAttrString(object.get(), name) : nullptr);
@@ -185,9 +185,12 @@ int CountBackwardPasses(const Pause&) {
   ForEachItem(Own(frames ? PyDict_Values(frames.get()) : nullptr), [&](PyObject* innermost) {
     Py_IncRef(innermost);
     for (Object frame = Own(innermost); frame; frame = get(frame, "f_back")) {
+      int names = 0;
       ForEachItem(get(get(frame, "f_code"), "co_names"), [&](PyObject* name) {
-        passes += PyUnicode_CompareWithASCIIString(name, "_execution_engine") == 0 ? 1 : 0;
+        for (const char* part : {"_execution_engine", "run_backward"})
+          names += PyUnicode_CompareWithASCIIString(name, part) == 0 ? 1 : 0;
       });
+      passes += names == 2 ? 1 : 0;
     }
   });
   return passes;

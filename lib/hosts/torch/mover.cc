@@ -109,7 +109,7 @@ bool Mover::Finish(Activation& activation, const Node* running) {
   if (!activation.copied) return false;
   const Claim claim(activation, running);
   if (!MovableBlock(activation, claim) || !IsWatched(claim.storage())) {
-    DropTwin(activation, claim, Reuse::kMakeStreamWait);
+    if (claim) DropTwin(activation, claim, Reuse::kMakeStreamWait);
     return false;
   }
   const c10::cuda::CUDAGuard guard(device_.index);
@@ -130,14 +130,15 @@ bool Mover::Finish(Activation& activation, const Node* running) {
 }
 
 void Mover::Cancel(Activation& activation, Reuse reuse) {
-  if (activation.copied) DropTwin(activation, Claim(activation, nullptr), reuse);
+  if (!activation.copied) return;
+  const Claim claim(activation, nullptr);
+  if (claim || (activation.spilled && claim.alive())) DropTwin(activation, claim, reuse);
 }
 
 void Mover::DropTwin(Activation& activation, const Claim& claim, Reuse reuse) {
-  if (!claim) return;
   const CudaEvent copied = std::move(activation.copied);
   c10::StorageImpl& storage = claim.storage();
-  StopWatching(storage);
+  if (claim) StopWatching(storage);
   const std::optional<Block> block = DetachTwin(heap_.ledger(), AddressOf(storage));
   if (!block) return;
   if (reuse == Reuse::kMakeStreamWait) {

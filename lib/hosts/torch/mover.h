@@ -30,9 +30,9 @@ class Mover {
 
   // What becomes of two blocks whose copy may still be under way.
   enum class Reuse { kMakeStreamWait, kOnceCopied };
-  // Frees the twin, if there is one. That changes the storage, which another thread may be using
-  // unless it is cold. If it is not, the twin stays until a later call, or until its block is
-  // freed.
+  // Frees the twin, if there is one. Ending the watch for writes changes the storage, which another
+  // thread may be using unless it is cold. If it is not, a twin on the host stays. One on the
+  // device goes all the same, and the storage stays watched, and so stays where it is.
   void Cancel(Activation& activation, Reuse reuse);
 
  private:

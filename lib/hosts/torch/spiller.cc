@@ -106,7 +106,8 @@ bool Spiller::Relieve(const unfrag_shortage& shortage) {
   const Turn turn;
   if (!turn || mover_.Capturing()) return false;
   const auto missing = static_cast<int64_t>(shortage.bytes);
-  full_ = LiveBytesOnDevice(device_.index) + static_cast<int64_t>(shortage.request_bytes) - missing;
+  const auto request = static_cast<int64_t>(shortage.request_bytes);
+  full_ = std::max<int64_t>(LiveBytesOnDevice(device_.index) + request - missing, 0);
   const NodePtr running = torch::autograd::get_current_node();
   WatchBackwardPasses();
   Recount();
@@ -147,7 +148,9 @@ Spiller::Victims Spiller::ChooseVictims(int64_t missing, const Node* running) {
   for (Activation* candidate : candidates) {
     if (found >= missing + full_ / kMarginsPerDevice) break;
     const int64_t host_bytes_needed = candidate->copied ? 0 : SizeOf(*candidate);
-    if (host_bytes_needed > host_bytes || !mover_.CanMove(*candidate, running)) continue;
+    if (host_bytes_needed > host_bytes) continue;
+    // One that is on its way back only has its return cancelled.
+    if (!candidate->spilled && !mover_.CanMove(*candidate, running)) continue;
     victims.push_back(candidate);
     found += SizeOf(*candidate);
     host_bytes -= host_bytes_needed;
@@ -345,7 +348,8 @@ void Spiller::BringBack(Activation& activation, const Node& node) {
     totals_.returned_after_copy += SizeOf(activation);
     return;
   }
-  if (!mover_.CanMove(activation, nullptr)) return;
+  if (!mover_.CanMove(activation, nullptr))
+    return mover_.Cancel(activation, Mover::Reuse::kOnceCopied);
   if (const int64_t missing = SizeOf(activation) - FreeBytes(); missing > 0) Evict(missing, &node);
   while (!mover_.Start(activation, nullptr)) {
     if (!Evict(/*missing=*/1, &node)) return;

@@ -1,5 +1,6 @@
 """Spilling beside other threads that use the same graphs and tensors."""
 
+import contextlib
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import pytest
 import torch
 from harness import MIB, empty, is_marked
 from spilling import FITS, SIZE, Chain, assert_spilled, nodes_of, on_host, source, start, stats
+from torch.utils.checkpoint import checkpoint
 
 from unfrag.torch import spill_stats
 
@@ -120,3 +122,46 @@ def test_an_early_copy_is_left_alone_while_the_program_holds_its_tensor():
     del held, x
     assert stats()["live_bytes"] == 0
     chain.assert_spilled_well()
+
+
+def test_a_job_that_runs_short_only_in_nested_passes_spills_from_its_second_step():
+    start()
+
+    def region(x):
+        if torch._C._current_autograd_node() is not None:
+            (y := x * 2).register_hook(lambda _: places.append(on_host(empty(100 * MIB))))
+            return y
+        return x * 2
+
+    for _ in range(2):
+        x, places = source() * 2, []
+        for _ in range(20):
+            x = checkpoint(region, x, use_reentrant=True)
+        x.sum().backward()
+    assert places == [False] * 20
+
+
+def test_code_that_only_names_the_engine_is_no_backward_pass():
+    start()
+    assert torch.autograd.Variable._execution_engine.queue_callback
+    assert layers(50).grad_fn
+    assert_spilled()
+
+
+@pytest.mark.parametrize("savers_run", [True, False])
+def test_tensors_that_the_program_takes_on_their_way_back_cost_no_device_memory(savers_run):
+    start()
+    x, held = Chain()(source()), []
+    nodes = nodes_of(x)
+
+    def take(_):
+        held.extend(node._saved_result.data for node in nodes[:30])
+        if not savers_run:
+            raise KeyboardInterrupt
+
+    nodes[31].register_prehook(take)
+    with contextlib.suppress(KeyboardInterrupt):
+        x.sum().backward()
+    assert sum(map(on_host, held)) > 20
+    assert not on_host(empty(200 * MIB))
+    assert all(is_marked(tensor, seed) for seed, tensor in enumerate(held, 1))
