@@ -96,6 +96,12 @@ TEST_F(OverflowTest, ABlockMayBeAskedForOnTheHost) {
   EXPECT_THAT(Refusal(kGiB, {.on_host = true}), HasSubstr("cap"));
 }
 
+TEST_F(OverflowTest, ACapThatHasNoRoomForALargeChunkCountsAsReached) {
+  StartNearlyFull("overflow=16394MiB");
+  Must(allocator().Allocate(16 * kGiB, stream_, {.on_host = true}));
+  EXPECT_THAT(Refusal(4 * kMiB, {.on_host = true}), HasSubstr("its cap is reached"));
+}
+
 TEST_F(OverflowTest, PastTheCapTheErrorSaysSoAndTheReserveIsUsed) {
   StartNearlyFull("overflow=300MiB");
   Keep(300 * kMiB, stream_);

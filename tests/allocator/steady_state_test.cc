@@ -284,6 +284,22 @@ TEST_F(SteadyStateTest, OldMappingsGiveWayToABlockThatNeedsTheirAddresses) {
   }
 }
 
+TEST_F(SteadyStateTest, ChunksThatMoveToAndFroFindTheirOldMappings) {
+  Start(2 * kGiB, "slack=0");
+  Stream stream = NewAttachedStream();
+  for (int step = 1; step <= 40; ++step) {
+    std::array<void*, 32> blocks{};
+    for (void*& block : blocks) block = Must(allocator().Allocate(32 * kMiB, stream));
+    for (size_t i = 0; i < blocks.size(); i += 2) Must(allocator().Free(blocks[i]));
+    void* large = Must(allocator().Allocate(512 * kMiB, stream));
+    for (size_t i = 1; i < blocks.size(); i += 2) Must(allocator().Free(blocks[i]));
+    Must(allocator().Free(large));
+    if (step % 4 == 0) Finish();
+  }
+  const uint64_t mapped_again = stats().driver.map - stats().driver.create;
+  EXPECT_LT(mapped_again * 2 * kMiB, stats().remapped_bytes * 2 / 3);
+}
+
 TEST_F(SteadyStateTest, ATrimGivesEverythingBack) {
   Begin({}, /*seed=*/0);
   for (int step = 0; step < 20; ++step) Step();

@@ -46,7 +46,7 @@ class Planner {
       if (span->Is(Span::State::kFree)) free.push_back(vacancies.back());
     }
     const Donors donors(free, table_, drawn_.arena.ref().kind, StreamId{1});
-    const StreamProgress nothing_has_ended = {.kept = kept};
+    const StreamProgress nothing_has_ended = {};
     const Bytes slot = DrawnArena::kSlot;
 
     const Scene scene = {slot,   vacancies,         table_,
@@ -66,8 +66,6 @@ class Planner {
     }
     return picture;
   }
-
-  Kept kept;
 
  private:
   DrawnArena drawn_;
@@ -100,22 +98,14 @@ TEST(PlanTest, AnotherStreamsPendingChunksAreNeitherWindowNorDonor) {
 
 TEST(PlanTest, AnOldMappingIsRevivedRatherThanMappedAgain) {
   Planner planner("..#..#");
-  for (const size_t hole : {3, 4}) planner.AddSpare(hole, Pending());
-  EXPECT_EQ(planner.PlanFor(2, 9, 9), "   rr ");
-}
-
-TEST(PlanTest, AnOldMappingInUseIsRevivedOnlyIfAGraphKeepsIt) {
-  Planner planner("..#..#");
   for (const size_t hole : {3, 4}) planner.AddSpare(hole, DrawnArena::PendingOn(StreamId{1}));
-  EXPECT_EQ(planner.PlanFor(2, 9, 9), "mm    ");
-  planner.kept = {StreamSet::All(), 0, kEndOfTime};
   EXPECT_EQ(planner.PlanFor(2, 9, 9), "   rr ");
 }
 
-TEST(PlanTest, AKeptMappingOfAChunkThatTheWindowHoldsAlreadyIsAvoided) {
+TEST(PlanTest, AnOldMappingInUseIsAvoidedIfTheWindowHoldsItsChunkAlready) {
   Planner planner("o.#..");
   planner.AddAliasOf(0, 1, DrawnArena::PendingOn(StreamId{1}));
-  planner.kept = {StreamSet::All(), 0, kEndOfTime};
+
   EXPECT_EQ(planner.PlanFor(2, 9, 9), "   ++");
 }
 

@@ -63,13 +63,7 @@ absl::StatusOr<PoolId> Captures::Route(Stream stream, PoolId wanted) {
     pool = wanted;
   }
   if (!tied_.contains({pool, info.id})) {
-    std::shared_ptr<void> token;
-    parts_.heap.ChangePool(pool, [&](PoolRules& rules) {
-      token = rules.graphs.lock();
-      if (token == nullptr) rules.graphs = token = std::make_shared<char>();
-      rules.captured = true;
-    });
-    UNFRAG_TRY(parts_.driver.TieToGraph(info.graph, std::move(token)));
+    UNFRAG_TRY(parts_.driver.TieToGraph(info.graph, parts_.heap.GraphToken(pool)));
     tied_[{pool, info.id}] = BlocksInUse(pool);
     graph_pools_.try_emplace(pool);
     capture->allocated = true;

@@ -48,7 +48,7 @@ absl::StatusOr<Bytes> CheckOverflow(const Driver& driver, Bytes cap, Bytes devic
                      " can give now. overflow=on picks a cap that fits"));
   }
   const auto trial = [&]() -> absl::StatusOr<Bytes> {
-    UNFRAG_ASSIGN(const Bytes step, driver.HostGranularity());
+    UNFRAG_ASSIGN(const Bytes step, driver.Granularity(driver.ordinal(), Location::kHost));
     const ChunkKind kind = {step.RoundUp(device_granularity), Location::kHost};
     absl::Status status = TrySharing(driver, {}, kind).status();
     if (status.ok()) return kind.size;

@@ -74,12 +74,16 @@ absl::Status Reclaimer::ReleaseSpares(const std::vector<const Chunk*>& chunks) {
   return status;
 }
 
-absl::Status Reclaimer::RetireAliases(const StreamProgress& progress) {
-  std::vector<Address> idle;
-  for (const auto& [address, alias] : chunks_.table().aliases()) {
-    if (alias.Idle(progress)) idle.push_back(address);
+absl::Status Reclaimer::RetireAliases(const StreamProgress& progress, size_t keep) {
+  const auto& aliases = chunks_.table().aliases();
+  std::vector<std::pair<Tick, Address>> idle;
+  for (const auto& [address, alias] : aliases) {
+    if (alias.Idle(progress)) idle.emplace_back(alias.mapped, address);
   }
-  for (const Address address : idle) UNFRAG_TRY(chunks_.Unmap(address));
+  absl::c_sort(idle);
+  for (const auto& [mapped, address] : idle) {
+    if (aliases.size() > keep) UNFRAG_TRY(chunks_.Unmap(address));
+  }
   return absl::OkStatus();
 }
 

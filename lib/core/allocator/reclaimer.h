@@ -34,8 +34,8 @@ class Reclaimer {
       absl::FunctionRef<bool(ChunkKind)> among = [](ChunkKind) { return true; });
   // Releases as many of these spares as the driver allows.
   absl::Status ReleaseSpares(const std::vector<const Chunk*>& chunks);
-  // Unmaps the idle aliases.
-  absl::Status RetireAliases(const StreamProgress& progress);
+  // Unmaps idle aliases, the oldest first, until `keep` are left.
+  absl::Status RetireAliases(const StreamProgress& progress, size_t keep = 0);
   // Frees the regions in which no chunk is at home.
   absl::Status ReleaseRegions(const StreamProgress& progress);
   // The same, after moving free chunks out of the way. For when addresses have run out.

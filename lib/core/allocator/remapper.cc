@@ -171,13 +171,14 @@ absl::Status Remapper::MapChunks(const Plan& plan) {
 
 void Remapper::Commit(const Plan& plan) {
   const ArenaRef arena = request_.arena;
-  std::vector<Pending> work;
-  for (const Fill& fill : plan.fills) work.push_back(chunks_.table().MoveIn(fill.slot));
+  std::pair<Pending, Pending> ends;
+  for (const Fill& fill : plan.fills) {
+    ends.second = chunks_.table().MoveIn(fill.slot);
+    if (&fill == &plan.fills.front()) ends.first = ends.second;
+  }
   if (!arena.kind.on_host()) NoteFills(plan);
-  if (work.empty()) work.emplace_back();
   if (plan.first != nullptr)
-    block_ = parts_.heap.MakeLive(arena, plan.first, plan.claim, plan.block,
-                                  {work.front(), work.back()});
+    block_ = parts_.heap.MakeLive(arena, plan.first, plan.claim, plan.block, ends);
 }
 
 void Remapper::NoteFills(const Plan& plan) const {

@@ -101,7 +101,8 @@ absl::StatusOr<Situation> Backing::SituationFor(StreamId viewer) const {
                    .largest_blocks = parts_.heap.LargestBlocks(kBlocksShown),
                    .budget_bytes = policy_.budget().count(),
                    .capturing = captures_.any(),
-                   .unjoined_bytes = unjoined.count()};
+                   .unjoined_bytes = unjoined.count(),
+                   .host_chunk_bytes = parts_.granularity.host.count()};
 }
 
 absl::StatusOr<Snapshot> Backing::TakeSnapshot() const {

@@ -30,8 +30,9 @@ absl::StatusOr<StreamProgress> Settler::Poll(StreamId viewer, Settling settling)
   // These can wait, so their failure must not fail a request. Trim reports it.
   Reclaimer reclaimer(parts_, chunks_);
   reclaimer.RemoveDeadPools(arenas, progress).IgnoreError();
-  if (chunks_.table().aliases().size() > MostAliases(chunks_.table().chunks().size()))
-    reclaimer.RetireAliases(progress).IgnoreError();
+  const size_t most = MostAliases(chunks_.table().chunks().size());
+  if (chunks_.table().aliases().size() > most)
+    reclaimer.RetireAliases(progress, most - most / 4).IgnoreError();
   return progress;
 }
 

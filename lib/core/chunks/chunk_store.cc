@@ -76,12 +76,10 @@ absl::StatusOr<const Chunk*> ChunkStore::Create(ChunkKind kind) {
 }
 
 bool ChunkStore::DriverCanGive(Bytes bytes) {
-  const absl::StatusOr<Handle> handle = driver_.Create({bytes.RoundUp(granularity_.minimum)}, {});
-  if (!handle.ok()) return false;
+  const ChunkKind kind = {.size = bytes.RoundUp(granularity_.minimum), .dedicated = true};
+  const absl::StatusOr<Handle> handle = driver_.Create(kind, {});
   // What cannot be released now is counted, and left for a trim.
-  const Chunk* chunk =
-      table_.Add(*handle, {.size = bytes.RoundUp(granularity_.minimum), .dedicated = true});
-  return Release(chunk).ok();
+  return handle.ok() && Release(table_.Add(*handle, kind)).ok();
 }
 
 absl::Status ChunkStore::Release(const Chunk* chunk) {
@@ -120,8 +118,7 @@ absl::Status ChunkStore::Unmap(Address alias) {
 absl::Status ChunkStore::AddPeer(int ordinal) {
   if (absl::c_linear_search(readers_, ordinal)) return absl::OkStatus();
   UNFRAG_TRY(driver_.CheckPeer(ordinal));
-  UNFRAG_ASSIGN(const Bytes theirs,
-                driver_.Granularity(ordinal, {}, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
+  UNFRAG_ASSIGN(const Bytes theirs, driver_.Granularity(ordinal, Location::kDevice));
   if (granularity_.minimum.RoundUp(theirs) != granularity_.minimum) {
     return absl::UnimplementedError(
         absl::StrCat("device ", ordinal, " maps memory in larger steps than this one"));

@@ -60,11 +60,10 @@ class DonorPicker {
 
 }  // namespace
 
-// An alias that a graph may use lasts until a trim, so it is worth reviving. But that fails if the
-// block needs its chunk in another place too.
+// An alias that work still uses can be revived, unless the block needs its chunk in another place.
 std::optional<Plan> PlanAnywhere(const Scene& scene, Bytes size, Bytes alignment) {
-  for (const bool over_kept_aliases : {true, false}) {
-    const std::optional<Range> block = FindWindow(scene, size, alignment, over_kept_aliases);
+  for (const bool over_busy_aliases : {true, false}) {
+    const std::optional<Range> block = FindWindow(scene, size, alignment, over_busy_aliases);
     if (!block) break;
     if (std::optional<Plan> plan = PlanAt(scene, *block)) return plan;
   }

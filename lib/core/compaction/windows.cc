@@ -87,14 +87,13 @@ class Run {
   std::optional<std::tuple<Bytes, uint64_t, Address>> best_;
 };
 
-void ExtendOverHole(const Scene& scene, Range hole, bool over_kept_aliases, Run& run) {
+void ExtendOverHole(const Scene& scene, Range hole, bool over_busy_aliases, Run& run) {
   Address next = hole.begin;
   for (const auto& [address, alias] : Within(scene.table.aliases(), hole)) {
     run.Extend({next, address}, kMapCost);
     next = address + scene.chunk_size;
     const bool revives = alias.accessible && scene.donors.Offers(*alias.chunk);
-    if (scene.CanUnmap(alias) ||
-        (revives && over_kept_aliases && scene.progress.kept.Holds(alias.users)))
+    if (scene.CanUnmap(alias) || (revives && over_busy_aliases))
       run.Extend({address, next}, revives ? kReviveCost : cost::kUnmap + kMapCost);
   }
   run.Extend({next, hole.end}, kMapCost);
@@ -103,10 +102,10 @@ void ExtendOverHole(const Scene& scene, Range hole, bool over_kept_aliases, Run&
 }  // namespace
 
 std::optional<Range> FindWindow(const Scene& scene, Bytes size, Bytes alignment,
-                                bool over_kept_aliases) {
+                                bool over_busy_aliases) {
   Run run(scene, size, alignment);
   for (const Vacancy& span : scene.vacancies) {
-    span.hole ? ExtendOverHole(scene, span.range, over_kept_aliases, run)
+    span.hole ? ExtendOverHole(scene, span.range, over_busy_aliases, run)
               : run.Extend(span.range, 0);
     if (span.ends_region) run.Finish(/*ends_region=*/true);
   }

@@ -32,7 +32,7 @@ struct Scene {
 // The best place for a block whose holes can be filled. In each run of holes and usable free spans,
 // it looks at those that start or end where the cost of a slot changes.
 std::optional<Range> FindWindow(const Scene& scene, Bytes size, Bytes alignment,
-                                bool over_kept_aliases);
+                                bool over_busy_aliases);
 
 }  // namespace unfrag::internal
 

@@ -36,10 +36,12 @@ absl::Status RunTrial(const Driver& driver, Location location, Sharing sharing, 
 
 absl::StatusOr<Granularities> QueryGranularities(const Driver& driver) {
   const auto largest = [&](CUmemAllocationGranularity_flags which) -> absl::StatusOr<Bytes> {
-    UNFRAG_ASSIGN(Bytes step, driver.Granularity(driver.ordinal(), {}, which));
-    for (const Sharing sharing : FallbacksOf(driver.AdvertisedSharing())) {
-      step = std::max(step, driver.Granularity(driver.ordinal(), sharing, which).value_or(step));
-    }
+    const auto with = [&](Sharing sharing) {
+      return driver.Granularity(driver.ordinal(), Location::kDevice, sharing, which);
+    };
+    UNFRAG_ASSIGN(Bytes step, with({}));
+    for (const Sharing sharing : FallbacksOf(driver.AdvertisedSharing()))
+      step = std::max(step, with(sharing).value_or(step));
     return step;
   };
   UNFRAG_ASSIGN(const Bytes minimum, largest(CU_MEM_ALLOC_GRANULARITY_MINIMUM));

@@ -16,8 +16,6 @@ inline constexpr uint64_t kUnmap = 23;
 inline constexpr uint64_t kRelease = 17;
 
 inline constexpr double kRecordEvent = 0.22;
-inline constexpr double kQuery = 0.15;  // Of an event or a stream.
-inline constexpr double kStreamWait = 0.2;
 
 // For each GiB of host memory.
 inline constexpr double kMakeHostChunks = 220'000;

@@ -30,30 +30,6 @@ constexpr int kHostNodeAttribute = 134;
 constexpr int kHostNumaLocation = 3;
 constexpr auto kLossyQuery = static_cast<CUresult>(402);
 
-CUmemLocation LocationOf(int ordinal) {
-  CUmemLocation location = {};
-  location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  location.id = ordinal;
-  return location;
-}
-
-CUmemAllocationProp PropertiesOf(int ordinal, Sharing sharing) {
-  CUmemAllocationProp properties = {};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = LocationOf(ordinal);
-  properties.requestedHandleTypes = static_cast<CUmemAllocationHandleType>(
-      (sharing.processes ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0) |
-      (sharing.fabric ? kFabricHandleType : 0));
-  properties.allocFlags.gpuDirectRDMACapable = sharing.rdma ? 1 : 0;
-  return properties;
-}
-
-CUmemAllocationProp HostPropertiesOf(int node) {
-  CUmemAllocationProp properties = PropertiesOf(node, {});
-  properties.location.type = static_cast<CUmemLocationType>(kHostNumaLocation);
-  return properties;
-}
-
 CUmemGenericAllocationHandle Raw(Handle handle) {
   return static_cast<CUmemGenericAllocationHandle>(handle);
 }
@@ -153,9 +129,23 @@ absl::StatusOr<CUdevice> Driver::FindDevice(int ordinal, absl::StatusCode if_abs
   return device;
 }
 
-absl::StatusOr<Bytes> Driver::Granularity(int ordinal, Sharing sharing,
+CUmemAllocationProp Driver::PropertiesOf(int ordinal, Location location, Sharing sharing) const {
+  CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED};
+  if (location == Location::kHost) {
+    properties.location = {static_cast<CUmemLocationType>(kHostNumaLocation), host_node_};
+    return properties;
+  }
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal};
+  properties.requestedHandleTypes = static_cast<CUmemAllocationHandleType>(
+      (sharing.processes ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0) |
+      (sharing.fabric ? kFabricHandleType : 0));
+  properties.allocFlags.gpuDirectRDMACapable = sharing.rdma ? 1 : 0;
+  return properties;
+}
+
+absl::StatusOr<Bytes> Driver::Granularity(int ordinal, Location location, Sharing sharing,
                                           CUmemAllocationGranularity_flags which) const {
-  const CUmemAllocationProp properties = PropertiesOf(ordinal, sharing);
+  const CUmemAllocationProp properties = PropertiesOf(ordinal, location, sharing);
   size_t granularity = 0;
   UNFRAG_TRY(UNFRAG_CALL(cuMemGetAllocationGranularity, &granularity, &properties, which));
   return Bytes(granularity);
@@ -192,14 +182,6 @@ std::optional<Bytes> Driver::SimulatedHostBytes() const {
   return Bytes(api_.unfrag_sim_counter("host_capacity"));
 }
 
-absl::StatusOr<Bytes> Driver::HostGranularity() const {
-  const CUmemAllocationProp properties = HostPropertiesOf(HostNode());
-  size_t granularity = 0;
-  UNFRAG_TRY(UNFRAG_CALL(cuMemGetAllocationGranularity, &granularity, &properties,
-                         CU_MEM_ALLOC_GRANULARITY_MINIMUM));
-  return Bytes(granularity);
-}
-
 absl::StatusOr<Range> Driver::Reserve(Bytes size, Bytes alignment) const {
   CUdeviceptr base = 0;
   UNFRAG_TRY(UNFRAG_CALL(cuMemAddressReserve, &base, size.count(), alignment.count(), 0, 0));
@@ -211,8 +193,7 @@ absl::Status Driver::Unreserve(Range reservation) const {
 }
 
 absl::StatusOr<Handle> Driver::Create(ChunkKind kind, Sharing sharing) const {
-  const CUmemAllocationProp properties =
-      kind.on_host() ? HostPropertiesOf(HostNode()) : PropertiesOf(ordinal_, sharing);
+  const CUmemAllocationProp properties = PropertiesOf(ordinal_, kind.location, sharing);
   CUmemGenericAllocationHandle handle = 0;
   UNFRAG_TRY(UNFRAG_CALL(cuMemCreate, &handle, kind.size.count(), &properties, 0));
   return Handle{handle};
@@ -231,7 +212,7 @@ absl::Status Driver::Unmap(Range range) const {
 absl::Status Driver::GrantAccess(Range range, absl::Span<const int> ordinals) const {
   std::vector<CUmemAccessDesc> grants;
   for (const int ordinal : ordinals)
-    grants.push_back({LocationOf(ordinal), CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    grants.push_back({{CU_MEM_LOCATION_TYPE_DEVICE, ordinal}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
   // WSL2 now and then answers "not ready" (rule 58).
   constexpr int kRetries = 4;
   for (int retries = kRetries;; --retries) {

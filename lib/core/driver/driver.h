@@ -60,8 +60,9 @@ class Driver {
   // --- The device ---
   int ordinal() const { return ordinal_; }
   Sharing AdvertisedSharing() const;
-  absl::StatusOr<Bytes> Granularity(int ordinal, Sharing sharing,
-                                    CUmemAllocationGranularity_flags which) const;
+  absl::StatusOr<Bytes> Granularity(
+      int ordinal, Location location, Sharing sharing = {},
+      CUmemAllocationGranularity_flags which = CU_MEM_ALLOC_GRANULARITY_MINIMUM) const;
   absl::Status CheckPeer(int ordinal) const;
   absl::StatusOr<MemoryInfo> GetMemoryInfo() const;
   // Waits for all work on the device, as cudaFree does.
@@ -70,7 +71,6 @@ class Driver {
   int HostNode() const { return host_node_; }
   // The size of a simulated driver's host.
   std::optional<Bytes> SimulatedHostBytes() const;
-  absl::StatusOr<Bytes> HostGranularity() const;
 
   // --- Virtual memory ---
   absl::StatusOr<Range> Reserve(Bytes size, Bytes alignment) const;
@@ -125,6 +125,7 @@ class Driver {
   absl::Status Start();
   absl::StatusOr<CUdevice> FindDevice(int ordinal, absl::StatusCode if_absent) const;
   int Attribute(int attribute) const;
+  CUmemAllocationProp PropertiesOf(int ordinal, Location location, Sharing sharing) const;
   // Whether a call could be barred by another thread's capture (rules 50 to 52).
   enum class Gate { kNone, kCaptureMode };
   // Runs `call`. If it gives `tolerated`, the answer is false instead of an error.

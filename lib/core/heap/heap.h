@@ -118,6 +118,8 @@ class Heap {
   absl::StatusOr<PoolRules> FindGeneralPool(PoolId id) const;
   std::vector<PoolRules> Pools() const;
   void ChangePool(PoolId id, absl::FunctionRef<void(PoolRules&)> change);
+  // Pins the pool for as long as any copy lives.
+  std::shared_ptr<void> GraphToken(PoolId id);
   // Does nothing unless the pool is dead and has no region left.
   void RemovePool(PoolId id);
 
@@ -288,6 +290,9 @@ class Heap {
   const StreamTracker& streams_;
   Journal& journal_;
   const ChunkKind small_kind_;
+  // Filled by the driver's thread, which may outlive the heap.
+  using PoolIds = Synchronized<std::vector<PoolId>>;
+  const std::shared_ptr<PoolIds> unpinned_by_graphs_ = std::make_shared<PoolIds>();
 
   mutable SpinLock lock_;
   mutable bool noted_ ABSL_GUARDED_BY(lock_) = false;

@@ -45,6 +45,17 @@ void Heap::ChangePool(PoolId id, absl::FunctionRef<void(PoolRules&)> change) {
   for (PoolArena& arena : pool->second.owned) List(arena);
 }
 
+std::shared_ptr<void> Heap::GraphToken(PoolId id) {
+  const Section section(*this);
+  Pool& pool = pools_.at(id);
+  if (std::shared_ptr<void> token = pool.graphs.lock()) return token;
+  std::shared_ptr<void> token(
+      &pool, [unpinned = unpinned_by_graphs_, id](void*) { unpinned->Lock()->push_back(id); });
+  pool.graphs = token;
+  pool.captured = true;
+  return token;
+}
+
 void Heap::RemovePool(PoolId id) {
   decltype(pools_)::node_type removed;  // Destroyed without the lock.
   const Section section(*this);
@@ -67,18 +78,17 @@ ArenaRef Heap::ArenaOfKind(PoolId id, ChunkKind kind) {
 }
 
 absl::InlinedVector<ListedArena, 4> Heap::ListedArenas() {
+  const std::vector<PoolId> unpinned = std::exchange(*unpinned_by_graphs_->Lock(), {});
+  for (const PoolId id : unpinned) ChangePool(id, [](PoolRules&) {});
   absl::InlinedVector<ListedArena, 4> arenas;
   const Section section(*this);
   for (auto entry = listed_.begin(); entry != listed_.end();) {
     const auto [key, arena] = *entry;
     const Pool& pool = pools_.at(key.first);
-    // A graph ends at any moment and with no notice. So its pool stays listed, and is asked first.
-    const bool has_graphs = pool.has_graphs();
-    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead(), has_graphs,
+    const ListedArena listed = {arena->ref(), pool.lends(), pool.dead(), pool.has_graphs(),
                                 pool.released && !pool.captured};
     // The default pool always stays, so that its frees never add to the list.
-    arena->listed = pool.id == PoolId::kDefault || has_graphs || listed.dead ||
-                    arena->lanes().any_pending() ||
+    arena->listed = pool.id == PoolId::kDefault || listed.dead || arena->lanes().any_pending() ||
                     (listed.lends &&
                      arena->lanes().settled().Find(arena->chunk_size(), kFullSearch) != nullptr);
     if (arena->listed) arenas.push_back(listed);

@@ -75,7 +75,7 @@ const char* AdviseOnStranding(const Situation& situation) {
 // Host chunks come whole, so the last few may not fit under the cap.
 bool CapIsReached(const Situation& situation, uint64_t request_bytes) {
   return situation.overflow == Situation::Overflow::kAllowed &&
-         situation.stats.overflow_bytes + request_bytes + (4 << 20) >
+         situation.stats.overflow_bytes + request_bytes + situation.host_chunk_bytes >
              situation.options.overflow_bytes;
 }
 

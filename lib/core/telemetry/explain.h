@@ -21,6 +21,7 @@ struct Situation {
   bool capturing = false;
   uint64_t unjoined_bytes = 0;  // Free in a capture, but for side streams that used them.
 
+  uint64_t host_chunk_bytes = 0;
   // Of a request that failed.
   enum class Overflow { kBarred, kOff, kSuspended, kAllowed } overflow = Overflow::kBarred;
 };
