@@ -44,7 +44,6 @@ class LadderTest : public testing::Test, public MissSteps {
   }
   MissFigures Figures() override { return figures_; }
   Marks Decide() override { return marks_; }
-
   bool Hopeless() override { return hopeless_; }
 
   bool Note(const std::string& step) {

@@ -93,7 +93,6 @@ class Backing {
   Settler settler_;
   FootprintPolicy policy_;
   bool watching_reserve_ = false;
-
   std::vector<std::shared_ptr<void>> destroy_when_idle_;
 };
 

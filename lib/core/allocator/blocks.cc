@@ -61,7 +61,7 @@ absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> s
                                            Eviction* eviction) {
   const auto locked = backing();
   const absl::Cleanup after = [&] { locked->AfterRequest(shape.stream); };
-  UNFRAG_ASSIGN(const PoolId id, stream&& owner.may_capture()
+  UNFRAG_ASSIGN(const PoolId id, stream.has_value() && owner.may_capture()
                                      ? locked->captures().Route(*stream, options.pool)
                                      : options.pool);
   UNFRAG_ASSIGN(const PoolRules pool, parts_.heap.FindGeneralPool(id));

@@ -53,7 +53,6 @@ class Core {
   // With no stream, the block is ready for any.
   [[gnu::noinline]] absl::StatusOr<void*> Allocate(size_t bytes, std::optional<Stream> stream,
                                                    const AllocateOptions& options);
-
   // Makes a block of a span that the backing has served.
   void* Admit(Taken taken, uint64_t bytes, StreamHold& owner, const char* tag, uint8_t flags = 0);
 

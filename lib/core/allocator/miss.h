@@ -35,7 +35,6 @@ class Miss final : public MissSteps {
   void SetContended(std::optional<Bytes> bytes_per_poll) override;
   MissFigures Figures() override;
   Marks Decide() override;
-
   bool Hopeless() override;
 
   // The first driver call that failed. No step does anything after it.
@@ -70,7 +69,6 @@ class Miss final : public MissSteps {
   const uint64_t first_new_chunk_;
   // Until the first poll, as careful as during a capture.
   StreamProgress progress_ = {.capturing = true};
-
   Remapper remapper_;
   StreamWaiter waiter_;
   Room room_ = Room::kOutsideReserve;

@@ -49,13 +49,13 @@ struct Parts {
   const Driver& driver;
   const Granularities granularity;
   const Bytes device_bytes;
-  Synchronized<Stats> counters{};  // Those that hits never change.
+  Synchronized<Stats> counters;  // Those that hits never change.
   StreamTracker streams{driver, options.reuse};
   Journal journal{streams, options.history_events};
   Heap heap{small_kind(), large_kind(), streams, journal};
-  Synchronized<Leases> leases{};
+  Synchronized<Leases> leases;
   Synchronized<Imports> imports{driver};
-  Evictors evictors{};
+  Evictors evictors;
 };
 
 // Lasts through all the tries of one request.

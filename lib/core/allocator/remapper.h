@@ -29,7 +29,6 @@ class Remapper {
   Taken block() const { return block_; }
   // The new chunks that the last Map needed.
   Bytes missing() const { return missing_; }
-
   const absl::Status& address_error() const { return address_error_; }
   const absl::Status& driver_refusal() const { return driver_refusal_; }
 
@@ -63,13 +62,11 @@ class Remapper {
   FootprintPolicy& policy_;
   const Request& request_;
   const StreamProgress& progress_;
-
   Taken block_;
   // By location: where the driver refused, whatever it had promised (rule 15).
   std::array<Bytes, 2> ceilings_ = {Bytes(kUnlimited), Bytes(kUnlimited)};
   Bytes freed_for_page_tables_;
   Bytes missing_;
-
   bool aliases_retired_ = false;
   absl::Status address_error_;
   absl::Status driver_refusal_;

@@ -57,7 +57,7 @@ class Synchronized {
   };
 
   template <typename... Arguments>
-  explicit Synchronized(Arguments&&... arguments)
+  explicit(sizeof...(Arguments) > 0) Synchronized(Arguments&&... arguments)
       : object_(std::forward<Arguments>(arguments)...) {}
 
   Locked Lock() { return {std::unique_lock(mutex_), object_}; }

@@ -55,7 +55,7 @@ auto Within(const Map& map, Range range) {
     auto begin() const { return first; }
     auto end() const { return last; }
 
-    typename Map::const_iterator first, last;
+    decltype(map.begin()) first, last;
   };
   return Entries{map.lower_bound(range.begin), map.lower_bound(range.end)};
 }
@@ -97,7 +97,6 @@ class ChunkTable {
   Synchronized<Stats>& counters_;
   std::array<Bytes, 2> held_;
   uint64_t last_serial_ = 0;
-
   std::map<uint64_t, Chunk> chunks_;
   absl::btree_map<uint64_t, const Chunk*> spares_;
   absl::btree_map<Address, const Chunk*> homes_;

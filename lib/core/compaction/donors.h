@@ -26,7 +26,6 @@ class Donors {
   StreamId taker_;
   std::vector<const Chunk*> spares_;
   std::vector<Vacancy> spans_;
-
   Bytes total_;
 };
 

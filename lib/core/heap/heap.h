@@ -85,7 +85,6 @@ class Heap {
   void Return(Taken taken);
 
   absl::StatusOr<SpanRecord> FindBlock(Address address) const;
-
   absl::Status RecordUse(Address address, StreamHold& user);
   // Marks the block, so that a second free is refused while this one is at the driver.
   absl::StatusOr<SpanRecord> BeginFree(Address address);

@@ -33,6 +33,7 @@ absl::StatusOr<PoolRules> Heap::FindGeneralPool(PoolId id) const {
 std::vector<PoolRules> Heap::Pools() const {
   std::vector<PoolRules> pools;
   const Section section(*this);
+  pools.reserve(pools_.size());
   for (const auto& [id, pool] : pools_) pools.push_back(pool);
   return pools;
 }

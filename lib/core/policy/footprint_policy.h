@@ -88,7 +88,6 @@ class FootprintPolicy {
  private:
   const Options options_;
   const Bytes device_;
-
   Bytes budget_;
   Bytes churn_;
   Bytes unpolled_limit_;

@@ -69,7 +69,6 @@ class MissSteps {
 
   virtual MissFigures Figures() = 0;
   virtual Marks Decide() = 0;
-
   // Whether it would not fit even if every free chunk could be had.
   virtual bool Hopeless() = 0;
 };

@@ -20,7 +20,6 @@ struct Situation {
   uint64_t budget_bytes = kUnlimited;  // As it is now.
   bool capturing = false;
   uint64_t unjoined_bytes = 0;  // Free in a capture, but for side streams that used them.
-
   uint64_t host_chunk_bytes = 0;
   // Of a request that failed.
   enum class Overflow { kBarred, kOff, kSuspended, kAllowed } overflow = Overflow::kBarred;
