@@ -60,7 +60,10 @@ absl::StatusOr<void*> Core::AllocateInTurn(size_t bytes, std::optional<Stream> s
                                            StreamHold& owner, const AllocateOptions& options,
                                            Eviction* eviction) {
   const auto locked = backing();
-  const absl::Cleanup after = [&] { locked->AfterRequest(shape.stream); };
+  const absl::Cleanup after = [&] {
+    // A request that wants an eviction is not over, and its shortage must still hold.
+    if (eviction == nullptr || !eviction->wanted) locked->AfterRequest(shape.stream);
+  };
   UNFRAG_ASSIGN(const PoolId id, stream.has_value() && owner.may_capture()
                                      ? locked->captures().Route(*stream, options.pool)
                                      : options.pool);
