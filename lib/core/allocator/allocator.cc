@@ -16,6 +16,7 @@ using internal::Bytes;
 using internal::Core;
 using internal::PoolRules;
 using internal::StreamId;
+using internal::StreamSet;
 using internal::Synchronized;
 
 [[gnu::always_inline]] inline absl::Status FreeBlock(Core& core, void* block,
@@ -121,8 +122,9 @@ absl::Status Allocator::DetachStream(Stream stream) {
   if (id == StreamId::kNone) return absl::InvalidArgumentError("the stream is not attached");
   if (backing->captures().On(id))
     return absl::FailedPreconditionError("call EndCapture before DetachStream");
-  UNFRAG_TRY(core_->parts().streams.Detach(id));
-  core_->heap().SetAttachedId(stream, core_->parts().streams.ForeignId(stream));
+  UNFRAG_ASSIGN(const bool keeps_id, core_->parts().streams.Detach(id));
+  core_->heap().SetAttachedId(stream, core_->parts().streams.ForeignId(stream),
+                              keeps_id ? StreamSet(id) : StreamSet());
   return absl::OkStatus();
 }
 

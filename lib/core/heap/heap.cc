@@ -37,8 +37,9 @@ StreamId Heap::AttachedId(Stream stream) {
   return LookUp(stream);
 }
 
-void Heap::SetAttachedId(Stream stream, StreamId id) {
+void Heap::SetAttachedId(Stream stream, StreamId id, StreamSet detached) {
   const Section section(*this);
+  detached_ |= detached;
   last_id_ = StreamId::kNone;
   if (id == StreamId::kNone) {
     attached_.erase(Canonical(stream));
@@ -79,7 +80,7 @@ absl::Status Heap::RecordUse(Address address, StreamHold& user) {
   const Section section(*this);
   UNFRAG_ASSIGN(Span* const block, Live(address));
   // An owner that has been detached since is a user like any other.
-  if (user.id() == block->pending.owner && (!user.raw() || block->Has(Span::kRawOwner)))
+  if (user.id() == block->pending.owner && !detached_.MayContain(user.id()))
     return absl::OkStatus();
   block->pending.streams |= StreamSet(user.id());
   block->pending.owner_ready = false;

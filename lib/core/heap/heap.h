@@ -74,7 +74,8 @@ class Heap {
     const StreamId id = AttachedId(stream);
     return IsForeign(id) ? StreamId::kNone : id;
   }
-  void SetAttachedId(Stream stream, StreamId id);
+  // `detached` has the old id, if that may come back.
+  void SetAttachedId(Stream stream, StreamId id, StreamSet detached = {});
 
   // --- Blocks (heap.cc) ---
 
@@ -302,6 +303,7 @@ class Heap {
   BlockTable blocks_ ABSL_GUARDED_BY(lock_);
   MaintenanceTimer timer_ ABSL_GUARDED_BY(lock_);
   StreamSet owners_ ABSL_GUARDED_BY(lock_);
+  StreamSet detached_ ABSL_GUARDED_BY(lock_);
   Bytes freed_at_poll_ ABSL_GUARDED_BY(lock_);
   uint64_t peak_since_trim_ ABSL_GUARDED_BY(lock_) = 0;
   Stats counters_ ABSL_GUARDED_BY(lock_);

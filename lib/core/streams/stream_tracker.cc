@@ -49,7 +49,7 @@ absl::StatusOr<StreamId> StreamTracker::Attach(Stream stream) {
   return id;
 }
 
-absl::Status StreamTracker::Detach(StreamId id) {
+absl::StatusOr<bool> StreamTracker::Detach(StreamId id) {
   const Guard guard(mutex_);
   Tracked& stream = streams_[id];
   UNFRAG_ASSIGN(const bool capturing, IsCapturing(driver_, stream.ref));
@@ -57,10 +57,10 @@ absl::Status StreamTracker::Detach(StreamId id) {
   UNFRAG_TRY(FenceLazily(stream, now_++));
   stream.unfenced_from = kEndOfTime;
   stream.mode = Tracked::Mode::kDetached;
-  if (stream.captured) return absl::OkStatus();
+  if (stream.captured) return true;
   if (stream.unique_id) by_unique_id_.erase(*std::exchange(stream.unique_id, std::nullopt));
   last_with_handle_.erase(stream.ref.handle);
-  return absl::OkStatus();
+  return false;
 }
 
 void StreamTracker::ExpectUnseenWork() {

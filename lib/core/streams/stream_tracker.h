@@ -64,7 +64,8 @@ class StreamTracker {
   size_t count() const;
 
   absl::StatusOr<StreamId> Attach(Stream stream);
-  absl::Status Detach(StreamId id);
+  // Says whether the stream keeps its id, as one that has captured does.
+  absl::StatusOr<bool> Detach(StreamId id);
   // From now on, streams that nobody names may use any block. They count as one more stream.
   void ExpectUnseenWork();
   bool expects_unseen_work() const { return unseen_work_; }
