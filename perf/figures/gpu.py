@@ -157,9 +157,9 @@ def _headline(comparisons: Sequence[Comparison], rows: Sequence[Row]) -> str:
             for row in chosen
         ),
     )
-    commits = " and ".join(dict.fromkeys(row.comparison.commit for row in chosen))
+    commits = " or ".join(dict.fromkeys(row.comparison.commit for row in chosen))
     sentences = [
-        f"Each figure is one run at commit {commits}; later changes have not run on a GPU.",
+        f"Each figure is one run, at commit {commits}.",
         _record_near_the_limit(comparisons),
         _spilling(comparisons),
         "[gpu.md](docs/gpu.md) has the method and the other jobs.",
@@ -192,7 +192,8 @@ def _sitting(comparisons: Sequence[Comparison]) -> str:
     ]
     if compared := len(verdicts) - verdicts.count(None):
         findings.append(f"- Losses were equal in {verdicts.count(True)} of {compared} trials.")
-    parts = [f"### {card(comparisons[0])}", trials.setting(comparisons[0]), table]
+    first = comparisons[0]
+    parts = [f"### {card(first)} at {first.commit}", trials.setting(first), table if rows else ""]
     return "\n\n".join(filter(None, [*parts, trials.shortage(comparisons), "\n".join(findings)]))
 
 
