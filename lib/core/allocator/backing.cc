@@ -78,14 +78,8 @@ absl::Status Backing::Trim(Bytes keep) {
 absl::Status Backing::SetBudget(Bytes budget) {
   if (chunks_.physical() > budget) UNFRAG_TRY(Trim(budget));
   policy_.SetBudget(budget);
-  AskPolicy();
+  parts_.Ask(policy_, chunks_.physical());
   return absl::OkStatus();
-}
-
-Marks Backing::AskPolicy() {
-  const Marks marks = policy_.Decide(parts_.heap.activity(), chunks_.physical());
-  parts_.heap.MaintainEagerly(marks.maintain_eagerly);
-  return marks;
 }
 
 absl::StatusOr<Capacity> Backing::MeasureCapacity() const {
@@ -104,7 +98,7 @@ absl::Status Backing::GiveBack(Bytes keep) {
 
 // Fences the streams in any case, so that a later miss finds their work ended.
 absl::Status Backing::Shrink() {
-  const Bytes keep = AskPolicy().release_above;
+  const Bytes keep = parts_.Ask(policy_, chunks_.physical()).release_above;
   const bool host_unused = HostChunksAreUnused();
   const bool too_large = chunks_.physical() > keep || host_unused;
   const bool worthwhile =

@@ -75,7 +75,6 @@ class Backing {
   absl::Status Audit() const;
 
  private:
-  Marks AskPolicy();
   absl::StatusOr<Capacity> MeasureCapacity() const;
   bool HasFreeChunks(Location location) const;
   absl::Status GiveBack(Bytes keep);

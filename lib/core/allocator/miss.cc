@@ -50,9 +50,11 @@ bool Miss::ReuseFree() {
     if (const Address* at = std::get_if<Address>(&request_.target))
       UNFRAG_TRY(waiter_.WaitFor(Range::At(*at, request_.size)));
     if (TakeFreeRange(request_.arena)) return true;
-    for (const ArenaRef other : request_.pool.arenas) {
-      const bool regrowth = other.kind == parts_.regrowth_kind() && other != request_.arena;
-      if (regrowth && request_.arena.kind == parts_.large_kind()) return TakeFreeRange(other);
+    if (request_.arena.kind == parts_.large_kind()) {
+      for (const ArenaRef other : request_.pool.arenas) {
+        if (other != request_.arena && other.kind == parts_.regrowth_kind())
+          return TakeFreeRange(other);
+      }
     }
     return progress_.capturing && request_.pool.pinned() ? ReuseJoined() : false;
   };
@@ -181,11 +183,8 @@ Marks Miss::Decide() {
   // Host chunks are dear to make, and no mark applies to them.
   if (room_ == Room::kHost) return {.remap_above = Bytes()};
   if (request_.prefer_growth) return {};
-  const Marks marks =
-      policy_.Decide(parts_.heap.activity(), chunks_.physical(), Bytes(request_.bytes),
-                     parts_.heap.Measure(request_.arena).blocked);
-  parts_.heap.MaintainEagerly(marks.maintain_eagerly);
-  return marks;
+  return parts_.Ask(policy_, chunks_.physical(), Bytes(request_.bytes),
+                    parts_.heap.Measure(request_.arena).blocked);
 }
 
 bool Miss::Hopeless() {

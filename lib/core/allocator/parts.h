@@ -39,6 +39,12 @@ struct Parts {
   }
 
   ChunkKind host_kind() const { return {granularity.host, Location::kHost}; }
+  // Also makes maintenance as eager as the answer needs.
+  Marks Ask(const FootprintPolicy& policy, Bytes held, Bytes request = {}, Bytes blocked = {}) {
+    const Marks marks = policy.Decide(heap.activity(), held, request, blocked);
+    heap.MaintainEagerly(marks.maintain_eagerly);
+    return marks;
+  }
   Stats stats() {
     Stats all = *counters.Lock();
     heap.ReadCounters(all);

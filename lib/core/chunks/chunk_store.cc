@@ -43,9 +43,9 @@ absl::StatusOr<Range> ChunkStore::Reserve(Bytes least, Bytes preferred, Bytes ch
 absl::Status ChunkStore::FreeAbandoned() {
   for (; !abandoned_.empty(); abandoned_.pop_back()) {
     const Range range = abandoned_.back();
-    for (auto left = Within(table_.aliases(), range); left.first != left.last;
-         left = Within(table_.aliases(), range))
-      UNFRAG_TRY(Unmap(left.first->first));
+    std::vector<Address> left;
+    for (const auto& [address, alias] : Within(table_.aliases(), range)) left.push_back(address);
+    for (const Address address : left) UNFRAG_TRY(Unmap(address));
     UNFRAG_TRY(Unreserve(range));
   }
   return absl::OkStatus();

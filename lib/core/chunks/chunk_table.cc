@@ -95,7 +95,9 @@ absl::Status ChunkTable::Audit() const {
     aliases += chunk.aliases.size();
   }
   UNFRAG_AUDIT(homes_.size() + spares_.size() == chunks_.size() && aliases == aliases_.size());
+  const auto stats = counters_.Lock();
   UNFRAG_AUDIT(held == held_);
+  UNFRAG_AUDIT(held == (std::array{Bytes(stats->physical_bytes), Bytes(stats->overflow_bytes)}));
   return absl::OkStatus();
 }
 

@@ -43,8 +43,11 @@ uint64_t unfrag_overflow_cap(const unfrag_allocator* allocator) {
 unfrag_status unfrag_begin_spill(unfrag_allocator* allocator, const void* block) {
   return Call(allocator, [&](Allocator& self) -> absl::Status {
     UNFRAG_ASSIGN(const uint64_t bytes, SizeOfHostBlock(self, block));
-    PartsOf(self).counters.Lock()->spilled_bytes += bytes;
-    PartsOf(self).counters.Lock()->spilled_live_bytes += bytes;
+    {
+      const auto stats = PartsOf(self).counters.Lock();
+      stats->spilled_bytes += bytes;
+      stats->spilled_live_bytes += bytes;
+    }
     PartsOf(self).journal.Add(
         Event::Kind::kSpill, internal::Range::At(internal::Address(block), internal::Bytes(bytes)));
     return absl::OkStatus();
